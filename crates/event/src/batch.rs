@@ -1,0 +1,126 @@
+//! Events side by side in one allocation: the unit that crosses locks, queues and sockets.
+
+use crate::limits::{BATCH_ENCODED_BYTES_MAX, BATCH_EVENTS_MAX};
+use crate::{Event, Invalid, topic};
+
+/// Records that were all checked as they came in.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Batch {
+    records: Vec<u8>,
+    /// Where each record ends.
+    ends: Vec<u32>,
+    any_attributes: bool,
+}
+
+impl Batch {
+    /// Checks an event that a client publishes, and adds it.
+    pub fn push(&mut self, event: Event<'_>) -> Result<(), Invalid> {
+        if self.is_empty() || self.event(self.len() - 1).topic != event.topic {
+            topic::check(event.topic)?;
+        }
+        event.check()?;
+        self.check_room(event.body.len())?;
+        self.push_trusted(event);
+        Ok(())
+    }
+
+    /// Adds an event that was checked before, or that the server made itself.
+    pub fn push_trusted(&mut self, event: Event<'_>) {
+        event.write(&mut self.records);
+        self.ends.push(self.records.len() as u32);
+        self.any_attributes |= !event.attributes.is_empty();
+    }
+
+    /// Checks records that a client sent, and copies them in one piece.
+    pub fn from_records(records: &[u8]) -> Result<Self, Invalid> {
+        let mut batch = Self::default();
+        let mut rest = records;
+        let mut checked_topic = None;
+        while !rest.is_empty() {
+            batch.check_room(records.len())?;
+            let numbered = |fault: Invalid| fault.within("event", batch.len() + 1);
+            let (topic, event) = Event::take_raw(&mut rest)
+                .ok_or_else(|| numbered(Invalid::Frame("the record is cut short or malformed")))?;
+            if checked_topic != Some(topic) {
+                std::str::from_utf8(topic)
+                    .map_err(|_| Invalid::Topic("the topic is not UTF-8".into()))
+                    .and_then(topic::check)
+                    .map_err(numbered)?;
+                checked_topic = Some(topic);
+            }
+            event.check().map_err(numbered)?;
+            batch.any_attributes |= !event.attributes.is_empty();
+            batch.ends.push((records.len() - rest.len()) as u32);
+        }
+        batch.records = records.to_vec();
+        Ok(batch)
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<(), Invalid> {
+        if self.len() >= BATCH_EVENTS_MAX {
+            Err(Invalid::TooLarge { what: "the batch", limit: BATCH_EVENTS_MAX, unit: "events" })
+        } else if self.records.len() + bytes > BATCH_ENCODED_BYTES_MAX {
+            Err(Invalid::too_many_bytes("the batch, with its topics,", BATCH_ENCODED_BYTES_MAX))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// Whether any event has an attribute. If none has, none has an id to be a duplicate by.
+    pub fn has_attributes(&self) -> bool {
+        self.any_attributes
+    }
+
+    /// All the records, as they go on the wire.
+    pub fn records(&self) -> &[u8] {
+        &self.records
+    }
+
+    #[inline]
+    pub fn record(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.records[start as usize..self.ends[index] as usize]
+    }
+
+    #[inline]
+    pub fn event(&self, index: usize) -> Event<'_> {
+        Event::take(&mut self.record(index)).expect("a batch holds only whole records")
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Event<'_>> {
+        // Neighbours mostly share a topic, and comparing it is cheaper than checking its UTF-8.
+        let mut rest = &self.records[..];
+        let mut last_topic = "";
+        std::iter::from_fn(move || {
+            let (topic, event) = Event::take_raw(&mut rest)?;
+            if topic != last_topic.as_bytes() {
+                last_topic = std::str::from_utf8(topic).ok()?;
+            }
+            Some(Event { topic: last_topic, ..event })
+        })
+    }
+
+    /// The memory that the batch holds.
+    pub fn size_bytes(&self) -> usize {
+        self.records.capacity() + self.ends.capacity() * size_of::<u32>()
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.records.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.ends.clear();
+        self.any_attributes = false;
+    }
+}

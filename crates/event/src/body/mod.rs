@@ -1,0 +1,12 @@
+//! Views of a body. The bytes are never changed: a [`Document`] notes where the fields lie.
+
+mod document;
+mod json;
+mod media;
+mod paths;
+pub(crate) mod xml;
+
+pub use document::{Body, Document, Found, Member, Node, Value};
+pub use media::{Format, check_untyped_depth, classify, content_type, decode_json};
+pub(crate) use media::{check, decode, is_json_type};
+pub use paths::{PathId, Paths};

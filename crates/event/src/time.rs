@@ -1,0 +1,70 @@
+//! Instants and durations as users write them.
+
+pub use jiff::{SignedDuration, Timestamp};
+
+/// Reads an RFC 3339 time, such as `2026-01-01T00:00:00Z`.
+pub fn parse_instant(text: &str) -> Option<Timestamp> {
+    // Most text that is tried here is no time at all, and a failed parse allocates.
+    let shaped = matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, _, ..]);
+    shaped.then(|| text.parse().ok()).flatten()
+}
+
+/// Reads a duration such as `500ms`, `1.5h`, `7d` or `1h30m`.
+pub fn parse_duration(text: &str) -> Option<SignedDuration> {
+    let mut rest = text;
+    let mut total = SignedDuration::ZERO;
+    loop {
+        let (amount, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let unit_end = tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len());
+        let unit_ms = match &tail[..unit_end] {
+            "ms" => 1.0,
+            "s" => 1e3,
+            "m" => 60e3,
+            "h" => 3600e3,
+            "d" => 86400e3,
+            _ => return None,
+        };
+        let micros = (amount.parse::<f64>().ok()? * unit_ms * 1e3).round();
+        if micros >= i64::MAX as f64 {
+            return None;
+        }
+        total = total.checked_add(SignedDuration::from_micros(micros as i64))?;
+        rest = &tail[unit_end..];
+        if rest.is_empty() {
+            return Some(total);
+        }
+    }
+}
+
+/// Writes a duration in the form that [`parse_duration`] reads, after a `-` if it is negative.
+pub fn format_duration(duration: SignedDuration) -> String {
+    let mut text = String::from(if duration.is_negative() { "-" } else { "" });
+    let mut micros = duration.as_micros().unsigned_abs();
+    for (unit, seconds) in [("d", 86400), ("h", 3600), ("m", 60), ("s", 1)] {
+        let count = micros / (seconds * 1_000_000);
+        micros %= seconds * 1_000_000;
+        if count > 0 {
+            text += &format!("{count}{unit}");
+        }
+    }
+    if micros > 0 || text.len() < 2 {
+        text += &format!("{}ms", micros as f64 / 1e3);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_and_written() {
+        for (text, ms) in [("500ms", 500), ("30s", 30_000), ("1h30m", 5_400_000), ("0ms", 0)] {
+            assert_eq!(parse_duration(text), Some(SignedDuration::from_millis(ms)));
+            assert_eq!(format_duration(SignedDuration::from_millis(ms)), text);
+        }
+        for text in ["", "5", "m", "5x", "1h30", "-5s", "99999999999999999999d"] {
+            assert_eq!(parse_duration(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! An event as a filter sees it: attributes with the broker's defaults, and the body's fields.
+
+use crate::body::{self, Body, Format};
+use crate::{DEFAULT_TYPE, Event, Stamp};
+use std::cell::OnceCell;
+
+#[derive(Debug)]
+pub struct View<'a> {
+    event: Event<'a>,
+    stamp: Option<Stamp<'a>>,
+    body: Option<Body<'a>>,
+    id: OnceCell<String>,
+    time: OnceCell<String>,
+    format: OnceCell<Format>,
+}
+
+impl<'a> View<'a> {
+    /// Without a stamp, no attribute is invented. Without a body, there are no fields.
+    #[inline]
+    pub fn new(event: Event<'a>, stamp: Option<Stamp<'a>>, body: Option<Body<'a>>) -> Self {
+        let (id, time, format) = Default::default();
+        Self { event, stamp, body, id, time, format }
+    }
+
+    pub fn event(&self) -> Event<'a> {
+        self.event
+    }
+
+    #[inline]
+    pub fn body(&self) -> Option<&Body<'a>> {
+        self.body.as_ref()
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        if name == "topic" {
+            return Some(self.event.topic).filter(|topic| !topic.is_empty());
+        }
+        let given = self.event.attributes.get(name);
+        let Some(stamp) = &self.stamp else { return given };
+        match name {
+            "datacontenttype" => {
+                let format = self.format.get_or_init(|| body::classify(&self.event).0);
+                body::content_type(&self.event, *format)
+            }
+            _ if given.is_some() => given,
+            "specversion" => Some("1.0"),
+            "source" => Some(&stamp.origin.source),
+            "type" => Some(DEFAULT_TYPE),
+            "id" => Some(self.id.get_or_init(|| stamp.id())),
+            "time" => Some(self.time.get_or_init(|| stamp.time())),
+            _ => None,
+        }
+    }
+}

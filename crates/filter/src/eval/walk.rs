@@ -1,0 +1,102 @@
+//! Following a path through an event. Wherever it meets an array, it goes on from each element.
+
+use super::Scalar;
+use crate::{Path, Root, Step};
+use tidings_event::body::Node;
+use tidings_event::{View, topic};
+
+/// Where paths start: the event, and its body or one element of it.
+#[derive(Debug, Clone, Copy)]
+pub struct Scope<'a> {
+    view: &'a View<'a>,
+    node: Option<Node<'a>>,
+}
+
+/// A visitor returns `true` to stop the walk.
+type Visit<'v, T> = &'v mut dyn FnMut(T) -> bool;
+
+impl<'a> Scope<'a> {
+    #[inline]
+    pub fn of(view: &'a View<'a>) -> Self {
+        Self { view, node: view.body().map(|body| body.root()) }
+    }
+
+    /// Visits each value that `path` stands for, and says whether it met an array.
+    pub fn values(self, path: &Path, visit: Visit<'_, Scalar<'a>>) -> bool {
+        self.scalars(path, true, visit)
+    }
+
+    pub fn collect(self, path: &Path) -> (Vec<Scalar<'a>>, bool) {
+        let mut values = Vec::new();
+        let met_array = self.values(path, &mut |value| {
+            values.push(value);
+            false
+        });
+        (values, met_array)
+    }
+
+    /// Whether `holds` of any place where `path` ends. A final array is one such place.
+    pub fn any_end(self, path: &Path, holds: impl Fn(Option<Scalar<'a>>) -> bool) -> bool {
+        let mut found = false;
+        self.scalars(path, false, &mut |end| {
+            found = holds((end != Scalar::Missing).then_some(end));
+            found
+        });
+        found
+    }
+
+    /// Visits the scope of each element at `path`, or `None` for one that is missing or null.
+    pub fn elements(self, path: &Path, visit: Visit<'_, Option<Self>>) -> bool {
+        self.nodes(&path.steps, true, &mut |node| {
+            let node = node.filter(|node| !Scalar::from(node.value()).is_null());
+            visit(node.map(|node| Self { node: Some(node), ..self }))
+        })
+    }
+
+    pub(crate) fn nodes(
+        self,
+        steps: &[Step],
+        open_last: bool,
+        visit: Visit<'_, Option<Node<'a>>>,
+    ) -> bool {
+        let mut walk = Walk { open_last, met_array: false, visit };
+        walk.from(self.node, steps);
+        walk.met_array
+    }
+
+    fn scalars(self, path: &Path, open_last: bool, visit: Visit<'_, Scalar<'a>>) -> bool {
+        let text = match &path.root {
+            Root::Body => {
+                return self.nodes(&path.steps, open_last, &mut |node| {
+                    visit(node.map_or(Scalar::Missing, |node| node.value().into()))
+                });
+            }
+            Root::Attribute(name) => self.view.attribute(name),
+            Root::Level(level) => topic::levels(self.view.event().topic).nth(*level),
+        };
+        visit(text.map_or(Scalar::Missing, Scalar::Untyped));
+        false
+    }
+}
+
+struct Walk<'v, 'a> {
+    /// Whether an array at the end of the path stands for its elements too.
+    open_last: bool,
+    met_array: bool,
+    visit: Visit<'v, Option<Node<'a>>>,
+}
+
+impl<'a> Walk<'_, 'a> {
+    fn from(&mut self, node: Option<Node<'a>>, steps: &[Step]) -> bool {
+        let Some(node) = node else { return (self.visit)(None) };
+        match steps {
+            [Step::Index(index), rest @ ..] => self.from(node.element(*index), rest),
+            _ if node.is_array() && (self.open_last || !steps.is_empty()) => {
+                self.met_array = true;
+                node.children().any(|element| self.from(Some(element), steps))
+            }
+            [Step::Key(key), rest @ ..] => self.from(node.member(key), rest),
+            [] => (self.visit)(Some(node)),
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Why a filter did or didn't match: each condition, with the values that it met.
+
+use crate::error::nearest;
+use crate::eval::{Scalar, Scope};
+use crate::print::{Quoted, negated};
+use crate::{Comparison, Constant, Expr, Operand, Path, Root, Step, Test, Truth};
+use tidings_event::body::{Node, Value};
+use tidings_event::time::format_duration;
+use tidings_event::{Number, View};
+
+/// How many values of an array, or elements of an `ANY`, are shown.
+const SHOWN_MAX: usize = 8;
+const TEXT_CHARS_MAX: usize = 80;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Explanation {
+    pub truth: Truth,
+    /// The condition, or for one that has parts, what joins them.
+    pub condition: String,
+    /// Such as `total is 40, needs > 100`. Empty where the parts say it all.
+    pub reason: String,
+    pub parts: Vec<Explanation>,
+}
+
+/// The view must have the whole body, so that a missing field's near namesake can be found.
+pub fn explain(expr: &Expr, view: &View<'_>) -> Explanation {
+    explain_in(expr, Scope::of(view))
+}
+
+fn explain_in(expr: &Expr, scope: Scope<'_>) -> Explanation {
+    let truth = expr.evaluate(scope);
+    let group = |condition: &str, parts: &[Expr]| Explanation {
+        truth,
+        condition: condition.into(),
+        reason: String::new(),
+        parts: parts.iter().map(|part| explain_in(part, scope)).collect(),
+    };
+    let (inner, is_negated) = match expr {
+        Expr::Not(inner) => (&**inner, true),
+        _ => (expr, false),
+    };
+    match inner {
+        Expr::And(_) | Expr::Or(_) | Expr::Any(..) if is_negated => {
+            group("NOT", std::slice::from_ref(inner))
+        }
+        Expr::And(parts) => group("all of", parts),
+        Expr::Or(parts) => group("one of", parts),
+        Expr::Any(path, inner) => explain_any(truth, path, inner, scope),
+        _ => {
+            let reason = reason(inner, is_negated, truth, scope);
+            Explanation { truth, condition: expr.to_string(), reason, parts: Vec::new() }
+        }
+    }
+}
+
+fn explain_any(truth: Truth, path: &Path, inner: &Expr, scope: Scope<'_>) -> Explanation {
+    let (mut parts, mut count) = (Vec::new(), 0);
+    scope.elements(path, &mut |element| {
+        if let Some(element) = element {
+            let passes = inner.evaluate(element) == Truth::True;
+            // Past the first few, only the element that decides it is worth showing.
+            let decides =
+                || passes && !parts.iter().any(|part: &Explanation| part.truth == Truth::True);
+            if count < SHOWN_MAX || decides() {
+                let mut part = explain_in(inner, element);
+                part.condition = format!("element {count}: {}", part.condition);
+                parts.push(part);
+            }
+            count += 1;
+        }
+        false
+    });
+    let reason = match count {
+        0 => describe_path(path, scope),
+        1 => format!("{path} has 1 element"),
+        _ => format!("{path} has {count} elements"),
+    };
+    Explanation { truth, condition: format!("ANY {path}"), reason, parts }
+}
+
+fn reason(test: &Expr, is_negated: bool, truth: Truth, scope: Scope<'_>) -> String {
+    let mut paths: Vec<&Path> = Vec::new();
+    test.own_paths(&mut |path| {
+        if !paths.contains(&path) {
+            paths.push(path);
+        }
+    });
+    let mut facts: Vec<String> = paths.iter().map(|path| describe_path(path, scope)).collect();
+    let operands = match test {
+        Expr::Test(operand, _) => vec![operand],
+        Expr::Relate(left, _, right) => vec![left, right],
+        Expr::Between(parts) => parts.iter().collect(),
+        _ => Vec::new(),
+    };
+    facts.extend(operands.iter().filter_map(|operand| describe_computed(operand, scope)));
+    let mut reason = facts.join(", ");
+    match (test, truth) {
+        (_, Truth::True) => {}
+        (Expr::Test(operand, test), _) => {
+            let needed = if is_negated { negated(test) } else { Some(test.to_string()) };
+            let needed = needed.unwrap_or_else(|| format!("NOT {test}"));
+            reason += &format!(", needs {}", shorten(&needed));
+            if let Operand::Field(path) = operand {
+                reason.extend(type_note(path, test, scope).map(|note| format!("; {note}")));
+            }
+        }
+        (Expr::Relate(left, _, right), Truth::Unknown) => {
+            reason += &relation_note(left, right, scope)
+        }
+        _ => {}
+    }
+    for path in paths.iter().filter(|_| truth != Truth::True) {
+        reason.extend(namesake(path, scope).map(|meant| format!("; did you mean {meant}?")));
+    }
+    reason
+}
+
+fn describe_path(path: &Path, scope: Scope<'_>) -> String {
+    match scope.collect(path) {
+        (values, false) => {
+            format!("{path} is {}", show(values.first().copied().unwrap_or(Scalar::Missing)))
+        }
+        (values, true) => {
+            let mut shown: Vec<String> =
+                values.iter().take(SHOWN_MAX).map(|value| show(*value)).collect();
+            shown.extend(
+                (values.len() > SHOWN_MAX)
+                    .then(|| format!("and {} more", values.len() - SHOWN_MAX)),
+            );
+            format!("{path} is [{}]", shown.join(", "))
+        }
+    }
+}
+
+/// The operand's one value, unless it meets an array.
+fn sole<'a>(operand: &'a Operand, scope: Scope<'a>) -> Option<Scalar<'a>> {
+    let mut met_array = false;
+    let value = operand.compute(&mut |path| {
+        let (values, met) = scope.collect(path);
+        met_array |= met;
+        values.first().copied().unwrap_or(Scalar::Missing)
+    });
+    (!met_array).then_some(value)
+}
+
+fn describe_computed(operand: &Operand, scope: Scope<'_>) -> Option<String> {
+    Some(match (operand, sole(operand, scope)?) {
+        (Operand::Field(_) | Operand::Constant(_), _) => return None,
+        (_, Scalar::Missing) => format!("so {operand} has no value"),
+        (Operand::Distance(_), Scalar::Number(metres)) => {
+            format!("so the distance is {:.0} m", metres.to_f64())
+        }
+        (_, value) => format!("so {operand} is {}", show(value)),
+    })
+}
+
+fn show(value: Scalar<'_>) -> String {
+    match value {
+        Scalar::Missing => "missing".into(),
+        Scalar::Null => "null".into(),
+        Scalar::Bool(holds) => holds.to_string(),
+        Scalar::Number(number) => number.to_string(),
+        Scalar::Untyped(text) if text.len() < TEXT_CHARS_MAX && Number::parse(text).is_some() => {
+            text.into()
+        }
+        Scalar::Text(text) | Scalar::Untyped(text) => Quoted(&shorten(text)).to_string(),
+        Scalar::Time(time) => time.to_string(),
+        Scalar::Duration(duration) => format_duration(duration),
+        Scalar::Object => "an object".into(),
+        Scalar::Array => "an array".into(),
+    }
+}
+
+/// An event's text, made fit for one line of a terminal.
+fn shorten(text: &str) -> String {
+    let mut shown = String::new();
+    for c in text.chars().take(TEXT_CHARS_MAX) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown.extend(text.chars().nth(TEXT_CHARS_MAX).map(|_| '…'));
+    shown
+}
+
+fn type_name(value: Scalar<'_>) -> Option<&'static str> {
+    Some(match value {
+        Scalar::Missing | Scalar::Null => return None,
+        Scalar::Bool(_) => "a boolean",
+        Scalar::Number(_) => "a number",
+        Scalar::Text(_) => "a string",
+        Scalar::Untyped(_) => "text",
+        Scalar::Time(_) => "an RFC 3339 time",
+        Scalar::Duration(_) => "a duration",
+        Scalar::Object => "an object",
+        Scalar::Array => "an array",
+    })
+}
+
+/// Says so if a value is there, and only its type keeps it from being tested.
+fn type_note(path: &Path, test: &Test, scope: Scope<'_>) -> Option<String> {
+    let (values, _) = scope.collect(path);
+    let value = values
+        .into_iter()
+        .find(|value| type_name(*value).is_some() && test.check(*value) == Truth::Unknown)?;
+    let constant = match test {
+        Test::Compare(_, constant) | Test::Between(constant, _) => Some(constant),
+        Test::In(set) => {
+            set.constants().iter().find(|constant| value.compare((*constant).into()).is_none())
+        }
+        _ => None,
+    };
+    let needed = match (test, constant) {
+        (Test::InNetwork(_), _) => "an IP address",
+        (_, Some(constant)) => type_name(constant.into())?,
+        (_, None) => "a string",
+    };
+    let mend = match (test, constant) {
+        (
+            Test::Compare(Comparison::Equal, _),
+            Some(constant @ (Constant::Number(_) | Constant::Bool(_))),
+        ) if value == Scalar::Text(&constant.to_string()) => {
+            format!(": write '{constant}' in quotes")
+        }
+        _ => String::new(),
+    };
+    Some(format!("it is {}, not {needed}{mend}", type_name(value)?))
+}
+
+fn relation_note(left: &Operand, right: &Operand, scope: Scope<'_>) -> String {
+    match (sole(left, scope), right, sole(right, scope)) {
+        (
+            Some(Scalar::Text(_) | Scalar::Untyped(_)),
+            Operand::Field(path),
+            Some(Scalar::Missing),
+        ) if path.root == Root::Body => {
+            format!("; if {path} is meant as text, write '{path}' in quotes")
+        }
+        (Some(left), _, Some(right)) => match type_name(left).zip(type_name(right)) {
+            Some((left, right)) => format!("; {left} can't be compared with {right} in this way"),
+            None => String::new(),
+        },
+        _ => String::new(),
+    }
+}
+
+/// The path that a missing one was probably meant to be.
+fn namesake(path: &Path, scope: Scope<'_>) -> Option<Path> {
+    if path.root != Root::Body {
+        return None;
+    }
+    let exists = |path: &Path| scope.any_end(path, |end| end.is_some());
+    let cut = |length: usize| Path { root: Root::Body, steps: path.steps[..length].to_vec() };
+    let at = (0..path.steps.len()).find(|at| !exists(&cut(at + 1)))?;
+    let Step::Key(key) = &path.steps[at] else { return None };
+    let mut keys: Vec<&str> = Vec::new();
+    scope.nodes(&path.steps[..at], true, &mut |node: Option<Node<'_>>| {
+        let parent = node.filter(|node| node.value() != Value::Array);
+        keys.extend(parent.iter().flat_map(|node| node.members()).map(|(key, _)| key));
+        keys.len() > 1000
+    });
+    keys.retain(|key| !key.contains(char::is_control));
+    let replaced = |range: std::ops::Range<usize>, key: &str| {
+        let mut meant = path.clone();
+        meant.steps.splice(range, [Step::Key(key.into())]);
+        meant
+    };
+    // A dotted key taken for a path, an XML attribute for an element, or a level left out.
+    let dotted = path.keys().skip(at).collect::<Vec<_>>().join(".");
+    let others =
+        [replaced(at..path.steps.len(), &dotted), replaced(at..at + 1, &format!("@{key}"))];
+    let mut others = others.into_iter().chain(keys.iter().map(|key| replaced(at..at, key)));
+    others
+        .find(exists)
+        .or_else(|| nearest(key, keys.iter().copied()).map(|key| replaced(at..at + 1, key)))
+}

@@ -1,0 +1,262 @@
+//! The expression tree. Equal trees mean the same, so the index shares them by `Eq` and `Hash`.
+
+use crate::text::{Like, Regex};
+use ipnet::IpNet;
+use std::cmp::Ordering;
+use tidings_event::Number;
+use tidings_event::time::{SignedDuration, Timestamp};
+
+/// A condition: true, false or unknown of any event.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Expr {
+    /// With no parts, true.
+    And(Vec<Expr>),
+    /// With no parts, false.
+    Or(Vec<Expr>),
+    Not(Box<Expr>),
+    /// A test against constants. These are what the index can look up.
+    Test(Operand, Test),
+    /// A test with fields on both sides.
+    Relate(Operand, Relation, Operand),
+    /// `BETWEEN`, with a field in a bound or bounds of two types.
+    Between(Box<[Operand; 3]>),
+    Exists(Path),
+    IsNull(Path),
+    IsNotNull(Path),
+    /// The inner condition's fields are those of one element.
+    Any(Path, Box<Expr>),
+}
+
+/// What one value is tested for.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Test {
+    Compare(Comparison, Constant),
+    /// Both bounds have one type.
+    Between(Constant, Constant),
+    In(Set),
+    StartsWith(Box<str>),
+    EndsWith(Box<str>),
+    Contains(Box<str>),
+    Like(Box<Like>),
+    Matches(Regex),
+    InNetwork(IpNet),
+}
+
+/// `!=` is not here: it is `NOT` of `=`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    Equal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Relation {
+    Compare(Comparison),
+    StartsWith,
+    EndsWith,
+    Contains,
+}
+
+/// Something that has values.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Operand {
+    Field(Path),
+    Constant(Constant),
+    Negate(Box<Operand>),
+    Arithmetic(Arithmetic, Box<[Operand; 2]>),
+    /// Metres between two places, each as latitude and longitude.
+    Distance(Box<[Operand; 4]>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    BitAnd,
+}
+
+/// Ordered by type first, and then by value.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Constant {
+    Bool(bool),
+    Number(Number),
+    Text(Box<str>),
+    Time(Timestamp),
+    Duration(SignedDuration),
+}
+
+/// The constants of an `IN`, in order and each once.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Set(Box<[Constant]>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub root: Root,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Root {
+    /// The body, or inside `ANY` the element.
+    Body,
+    Attribute(Box<str>),
+    /// A level of the topic, from 0.
+    Level(usize),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Step {
+    Key(Box<str>),
+    Index(usize),
+}
+
+impl Expr {
+    pub fn everything() -> Self {
+        Self::And(Vec::new())
+    }
+
+    /// Visits each path of the body that the condition reads, as it runs from the body's root.
+    pub fn body_paths(&self, visit: &mut dyn FnMut(&Path)) {
+        let mut of_body = |path: &Path| {
+            if path.root == Root::Body {
+                visit(path);
+            }
+        };
+        match self {
+            Self::And(parts) | Self::Or(parts) => {
+                parts.iter().for_each(|part| part.body_paths(visit))
+            }
+            Self::Not(inner) => inner.body_paths(visit),
+            Self::Any(list, inner) => {
+                of_body(list);
+                inner.body_paths(&mut |path| of_body(&list.join(path)));
+            }
+            _ => self.own_paths(&mut of_body),
+        }
+    }
+
+    /// Visits the paths that this condition names itself, leaving out those of its parts.
+    pub fn own_paths<'a>(&'a self, visit: &mut dyn FnMut(&'a Path)) {
+        match self {
+            Self::And(_) | Self::Or(_) | Self::Not(_) => {}
+            Self::Test(operand, _) => operand.paths(visit),
+            Self::Relate(left, _, right) => [left, right].iter().for_each(|side| side.paths(visit)),
+            Self::Between(operands) => operands.iter().for_each(|operand| operand.paths(visit)),
+            Self::Exists(path)
+            | Self::IsNull(path)
+            | Self::IsNotNull(path)
+            | Self::Any(path, _) => {
+                visit(path);
+            }
+        }
+    }
+}
+
+impl std::ops::Not for Expr {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::Not(inner) => *inner,
+            other => Self::Not(Box::new(other)),
+        }
+    }
+}
+
+impl Operand {
+    pub fn paths<'a>(&'a self, visit: &mut dyn FnMut(&'a Path)) {
+        match self {
+            Self::Field(path) => visit(path),
+            Self::Constant(_) => {}
+            Self::Negate(inner) => inner.paths(visit),
+            Self::Arithmetic(_, parts) => parts.iter().for_each(|part| part.paths(visit)),
+            Self::Distance(parts) => parts.iter().for_each(|part| part.paths(visit)),
+        }
+    }
+
+    /// Whether this is `@time`, which is compared as an instant.
+    pub fn is_event_time(&self) -> bool {
+        matches!(self, Self::Field(Path { root: Root::Attribute(name), .. }) if &**name == "time")
+    }
+}
+
+impl Comparison {
+    #[inline]
+    pub fn accepts(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Equal => ordering.is_eq(),
+            Self::Less => ordering.is_lt(),
+            Self::AtMost => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            Self::AtLeast => ordering.is_ge(),
+        }
+    }
+
+    /// The same comparison with its sides swapped.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Equal => Self::Equal,
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::Greater => Self::Less,
+            Self::AtLeast => Self::AtMost,
+        }
+    }
+}
+
+impl Constant {
+    pub fn same_type(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
+}
+
+impl Set {
+    pub fn new(mut constants: Vec<Constant>) -> Self {
+        constants.sort_unstable();
+        constants.dedup();
+        Self(constants.into())
+    }
+
+    pub fn constants(&self) -> &[Constant] {
+        &self.0
+    }
+
+    /// The constants of each type.
+    pub fn by_type(&self) -> impl Iterator<Item = &[Constant]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (first, last) = (rest.first()?, rest.last()?);
+            let count = match first.same_type(last) {
+                true => rest.len(),
+                false => rest.partition_point(|constant| constant.same_type(first)),
+            };
+            rest.split_off(..count)
+        })
+    }
+}
+
+impl Path {
+    /// Where `inner`, written inside `ANY self (…)`, runs from the root.
+    pub fn join(&self, inner: &Self) -> Self {
+        match inner.root {
+            Root::Body => {
+                Self { root: self.root.clone(), steps: [&self.steps[..], &inner.steps].concat() }
+            }
+            _ => inner.clone(),
+        }
+    }
+
+    /// The keys on the way, without the indexes.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Key(key) => Some(&**key),
+            Step::Index(_) => None,
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! Internal to Tidings: no stable API. Programs should use `tidings-client`.
+//!
+//! The filter language: its parser, the expression tree that every dialect turns into, the plain
+//! evaluator that defines what a filter means, and explanations. Nothing here knows of indexes.
+
+mod error;
+pub mod eval;
+pub mod explain;
+mod expr;
+pub mod geo;
+pub mod limits;
+mod parse;
+mod print;
+pub mod text;
+
+pub use error::SyntaxError;
+pub use eval::Truth;
+pub use expr::{
+    Arithmetic, Comparison, Constant, Expr, Operand, Path, Relation, Root, Set, Step, Test,
+};
+pub use ipnet::IpNet;
+pub use parse::parse;
+
+/// A language that filters are written in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Tidings,
+}
+
+impl Dialect {
+    pub fn parse(self, source: &str) -> Result<Expr, SyntaxError> {
+        match self {
+            Self::Tidings => parse(source),
+        }
+    }
+}
+
+impl std::str::FromStr for Dialect {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "tidings" => Ok(Self::Tidings),
+            _ => Err(format!("there is no dialect `{name}` in this version; use `tidings`")),
+        }
+    }
+}

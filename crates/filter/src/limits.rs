@@ -1,0 +1,12 @@
+//! The bounds on a filter. `docs/limits.md` states them for users.
+
+pub const SOURCE_BYTES_MAX: usize = 1 << 20;
+/// Parentheses, `NOT` and arithmetic within one another, and the steps of one path.
+pub const DEPTH_MAX: usize = 128;
+/// Characters in a `LIKE` pattern, since `_` makes its cost their number times the text's length.
+pub const LIKE_CHARS_MAX: usize = 1024;
+pub const REGEXES_MAX: usize = 64;
+/// The memory of one compiled regular expression.
+pub const REGEX_BYTES_MAX: usize = 4 << 20;
+/// Combinations of array elements that one test of several fields tries. Past that it is unknown.
+pub const COMBINATIONS_MAX: usize = 100_000;

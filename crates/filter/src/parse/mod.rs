@@ -1,0 +1,296 @@
+//! The parser of the `tidings` dialect.
+//!
+//! A `(` may open a condition or a value, so each level of the grammar gives a [`Parsed`] that is
+//! either, and the level that needs one kind asks for it.
+
+mod build;
+mod lexer;
+mod operand;
+mod predicate;
+
+pub(crate) use lexer::is_name_char;
+
+use crate::error::nearest;
+use crate::limits::{DEPTH_MAX, SOURCE_BYTES_MAX};
+use crate::{Constant, Expr, Operand, Root, SyntaxError};
+use lexer::{Kind, Token, brief};
+use std::ops::Range;
+use tidings_event::Place;
+
+type Result<T> = std::result::Result<T, SyntaxError>;
+
+/// Parses a filter. One that is empty matches everything.
+pub fn parse(source: &str) -> Result<Expr> {
+    parse_whole(source).map_err(|fault| SyntaxError {
+        place: Place::of(source.as_bytes(), fault.span.start),
+        ..fault
+    })
+}
+
+fn parse_whole(source: &str) -> Result<Expr> {
+    if source.len() > SOURCE_BYTES_MAX {
+        let message =
+            format!("the filter is longer than the limit of {} MiB", SOURCE_BYTES_MAX >> 20);
+        return Err(SyntaxError::new(0..0, message, "split it among several subscriptions"));
+    }
+    let tokens = lexer::tokens(source)?;
+    let mut parser = Parser {
+        source,
+        tokens,
+        at: 0,
+        depth: 0,
+        regexes: 0,
+        any_depth: 0,
+        beside_distance: false,
+    };
+    if parser.peek(0).kind == Kind::End {
+        return Ok(Expr::everything());
+    }
+    let parsed = parser.or()?;
+    let expr = parser.condition(parsed)?;
+    match parser.peek(0).kind {
+        Kind::End => Ok(expr),
+        _ => Err(parser.unexpected_after_condition()),
+    }
+}
+
+struct Parser<'a> {
+    source: &'a str,
+    tokens: Vec<Token<'a>>,
+    at: usize,
+    depth: usize,
+    regexes: usize,
+    /// How many `ANY` are open.
+    any_depth: usize,
+    /// The comparison being read has a `DISTANCE`, so `m` is metres and not minutes.
+    beside_distance: bool,
+}
+
+/// A value, and where it was written.
+#[derive(Clone)]
+struct Value {
+    operand: Operand,
+    span: Range<usize>,
+    /// Of the operand's tree, which a long sum deepens with no parentheses.
+    height: usize,
+}
+
+enum Parsed {
+    Condition(Expr, Range<usize>),
+    Value(Value),
+}
+
+impl<'a> Parser<'a> {
+    fn peek(&self, ahead: usize) -> Token<'a> {
+        self.tokens[(self.at + ahead).min(self.tokens.len() - 1)]
+    }
+
+    fn take(&mut self) -> Token<'a> {
+        let token = self.peek(0);
+        self.at = (self.at + 1).min(self.tokens.len() - 1);
+        token
+    }
+
+    fn eat(&mut self, spelling: &str) -> bool {
+        let found = self.peek(0).is(spelling);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, spelling: &str, hint: &str) -> Result<()> {
+        if self.eat(spelling) { Ok(()) } else { Err(self.expected(&format!("`{spelling}`"), hint)) }
+    }
+
+    fn expected(&self, what: &str, hint: &str) -> SyntaxError {
+        let token = self.peek(0);
+        SyntaxError::new(token.span(), format!("expected {what} but found {}", token.named()), hint)
+    }
+
+    /// From `start` to the end of the last token taken.
+    fn span_from(&self, start: usize) -> Range<usize> {
+        start..self.tokens[self.at.saturating_sub(1)].span().end
+    }
+
+    fn text(&self, span: &Range<usize>) -> String {
+        brief(&self.source[span.clone()])
+    }
+
+    /// Runs `inner` one level down.
+    fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth >= DEPTH_MAX {
+            return Err(too_deep(self.peek(0).span()));
+        }
+        self.depth += 1;
+        let parsed = inner(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    fn or(&mut self) -> Result<Parsed> {
+        self.chain(["OR", "||"], Self::and, Expr::Or)
+    }
+
+    fn and(&mut self) -> Result<Parsed> {
+        self.chain(["AND", "&&"], Self::not, Expr::And)
+    }
+
+    fn chain(
+        &mut self,
+        signs: [&str; 2],
+        part: fn(&mut Self) -> Result<Parsed>,
+        join: fn(Vec<Expr>) -> Expr,
+    ) -> Result<Parsed> {
+        let start = self.peek(0).start;
+        let first = part(self)?;
+        if !self.peek(0).is_any(&signs) {
+            return Ok(first);
+        }
+        let mut parts = vec![self.condition(first)?];
+        while signs.iter().any(|sign| self.eat(sign)) {
+            let next = part(self)?;
+            parts.push(self.condition(next)?);
+        }
+        Ok(Parsed::Condition(join(parts), self.span_from(start)))
+    }
+
+    fn not(&mut self) -> Result<Parsed> {
+        let token = self.peek(0);
+        let is_keyword = token.is_any(&["NOT", "EXISTS", "ANY"]) && !self.is_field_name();
+        if !is_keyword && !token.is("!") {
+            return self.predicate();
+        }
+        self.take();
+        let expr = if token.is("EXISTS") {
+            self.exists()?
+        } else if token.is("ANY") {
+            self.any()?
+        } else {
+            let inner = self.nested(Self::not)?;
+            !self.condition(inner)?
+        };
+        Ok(Parsed::Condition(expr, self.span_from(token.start)))
+    }
+
+    /// Whether the word here is followed by what only follows a field.
+    fn is_field_name(&self) -> bool {
+        let (next, after) = (self.peek(1), self.peek(2));
+        let is_value = matches!(after.kind, Kind::Text | Kind::Number | Kind::Quantity);
+        match next.kind {
+            Kind::Sign if next.is("-") => !self.peek(0).is("NOT"),
+            Kind::Sign => !next.is_any(&["(", ")", "!", "@"]),
+            Kind::Word if next.is("IN") => {
+                after.is("CIDR") || after.is("(") && !self.peek(0).is("ANY")
+            }
+            Kind::Word if next.is("IS") => after.is_any(&["NULL", "NOT"]),
+            Kind::Word if next.is_any(&["STARTS", "ENDS"]) => after.is("WITH"),
+            Kind::Word if next.is("NOT") => after.is_any(&predicate::WORDS),
+            _ => next.is_any(&predicate::WORDS) && is_value,
+        }
+    }
+
+    fn exists(&mut self) -> Result<Expr> {
+        let in_parentheses = self.eat("(");
+        let path = self.path("name a field, as in EXISTS customer.email")?;
+        if in_parentheses {
+            self.expect(")", "EXISTS takes one field")?;
+        }
+        Ok(Expr::Exists(path))
+    }
+
+    fn any(&mut self) -> Result<Expr> {
+        const HINT: &str = "write it as in ANY items (price > 100 AND qty > 2)";
+        let start = self.peek(0).start;
+        let path = self.path(HINT)?;
+        if path.root != Root::Body {
+            return Err(SyntaxError::new(
+                self.span_from(start),
+                "ANY needs a field of the body",
+                HINT,
+            ));
+        }
+        self.expect("(", HINT)?;
+        self.any_depth += 1;
+        let inner = self.parenthesized()?;
+        self.any_depth -= 1;
+        Ok(Expr::Any(path, Box::new(self.condition(inner)?)))
+    }
+
+    /// What stands between the `(` just taken and its `)`.
+    fn parenthesized(&mut self) -> Result<Parsed> {
+        let opening = self.tokens[self.at - 1].span();
+        let inner = self.nested(Self::or)?;
+        match (self.peek(0), inner) {
+            (token, inner) if token.is(")") => {
+                self.take();
+                Ok(inner)
+            }
+            (token, _) if token.kind == Kind::End => {
+                Err(SyntaxError::new(opening, "this `(` is never closed", "add a `)`"))
+            }
+            (_, inner) => {
+                self.condition(inner).and_then(|_| Err(self.unexpected_after_condition()))
+            }
+        }
+    }
+
+    fn condition(&self, parsed: Parsed) -> Result<Expr> {
+        let Value { operand, span, .. } = match parsed {
+            Parsed::Condition(expr, _) => return Ok(expr),
+            Parsed::Value(value) => value,
+        };
+        let (text, next) = (self.text(&span), self.peek(0));
+        let stands_alone = next.kind == Kind::End || next.is_any(&["AND", "&&", "OR", "||", ")"]);
+        let hint = match operand {
+            Operand::Constant(Constant::Bool(true)) if stands_alone => {
+                return Ok(Expr::And(Vec::new()));
+            }
+            Operand::Constant(Constant::Bool(false)) if stands_alone => {
+                return Ok(Expr::Or(Vec::new()));
+            }
+            _ if !stands_alone => return Err(self.unexpected_after_value(&text)),
+            Operand::Field(_) => format!("compare it, as in {text} = true, or write EXISTS {text}"),
+            Operand::Constant(_) => {
+                format!("compare a field with it, as in x = {text} or x IN ({text}, …)")
+            }
+            _ => format!("compare it, as in {text} != 0"),
+        };
+        Err(SyntaxError::new(span, format!("{text} is a value, not a condition"), hint))
+    }
+
+    fn unexpected_after_value(&self, value: &str) -> SyntaxError {
+        let words = ["BETWEEN", "LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS", "MATCHES"];
+        let hint = match nearest(self.peek(0).text, words.into_iter()) {
+            _ if value.eq_ignore_ascii_case("WHERE") => "leave out the word WHERE".into(),
+            _ if ["AND", "OR"].iter().any(|word| value.eq_ignore_ascii_case(word)) => {
+                format!("a condition is missing before {value}")
+            }
+            Some(word) => format!("did you mean {word}?"),
+            None => "use =, <, >, IN, LIKE or the like; a name with spaces needs backticks".into(),
+        };
+        self.expected(&format!("a comparison after {value}"), &hint)
+    }
+
+    fn unexpected_after_condition(&self) -> SyntaxError {
+        let token = self.peek(0);
+        let hint = match nearest(token.text, ["AND", "OR"].into_iter()) {
+            _ if token.is(")") => "remove it, or add its `(`".into(),
+            _ if predicate::comparison(token).is_some() => {
+                "comparisons don't chain: write x BETWEEN 1 AND 5, or join two with AND".into()
+            }
+            _ if token.is_any(&["THEN", "WITHOUT", "WITH", "TIMES", "FOR", "OVER"]) => {
+                "this version has filters on single events, and no patterns".into()
+            }
+            _ if self.tokens[self.at - 1].text.ends_with("\\'") => {
+                "a backslash escapes nothing: double a quote to have it in a string".into()
+            }
+            Some(word) => format!("did you mean {word}?"),
+            None => String::from("join conditions with AND or OR, and put text in quotes"),
+        };
+        self.expected("AND, OR or the end", &hint)
+    }
+}
+
+fn too_deep(span: Range<usize>) -> SyntaxError {
+    let message = format!("the filter is nested deeper than the limit of {DEPTH_MAX} levels");
+    SyntaxError::new(span, message, "flatten it: AND, OR and IN take any number of parts")
+}
