@@ -1,0 +1,175 @@
+//! Where a server is, and the handshake that opens a WebSocket to it.
+
+use crate::Error;
+use crate::protocol::Problem;
+use std::time::Duration;
+use std::{fmt, io};
+use tidings_event::frame::SUBPROTOCOL;
+use tidings_event::limits::BATCH_ENCODED_BYTES_MAX;
+use tokio::net::TcpStream;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::http::{HeaderValue, Uri, header};
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{WebSocketStream, client_async_with_config, tungstenite};
+
+const DEFAULT_PORT: u16 = 7410;
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
+/// Three of the server's own pings.
+const DEFAULT_SILENCE_MAX: Duration = Duration::from_secs(45);
+
+pub(crate) type Socket = WebSocketStream<TcpStream>;
+
+/// How to reach a server.
+#[derive(Debug, Clone)]
+pub struct Server {
+    /// `host:port`
+    address: String,
+    /// What a reverse proxy puts before the API's paths, with no `/` at the end.
+    prefix: String,
+    authorization: Option<HeaderValue>,
+    pub(crate) silence_max: Duration,
+}
+
+impl Server {
+    /// Takes a URL such as `http://localhost:7410`, a `host:port`, or a host, for port 7410.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let malformed = || {
+            Error::Settings(format!(
+                "`{url}` is not a server's address; write it as http://HOST:PORT or HOST:PORT"
+            ))
+        };
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("", url.trim()));
+        let default_port = match scheme.to_ascii_lowercase().as_str() {
+            "" => DEFAULT_PORT,
+            "http" | "ws" => 80,
+            "https" | "wss" => {
+                return Err(Error::Settings(format!(
+                    "this version has no TLS, so it can't use {scheme}://; use http://, through \
+                     a tunnel if the network is not trusted"
+                )));
+            }
+            _ => return Err(malformed()),
+        };
+        let uri: Uri = format!("ws://{rest}").parse().map_err(|_| malformed())?;
+        let (Some(authority), Some(host), None) = (uri.authority(), uri.host(), uri.query()) else {
+            return Err(malformed());
+        };
+        if authority.as_str().contains('@') {
+            let mend = "a server's address takes no user or password; sign in with a token";
+            return Err(Error::Settings(mend.into()));
+        }
+        let port = match uri.port_u16() {
+            _ if host.is_empty() => return Err(malformed()),
+            Some(port) => port,
+            None if authority.as_str() == host => default_port,
+            None => return Err(malformed()),
+        };
+        Ok(Self {
+            address: format!("{host}:{port}"),
+            prefix: uri.path().trim_end_matches('/').into(),
+            authorization: None,
+            silence_max: DEFAULT_SILENCE_MAX,
+        })
+    }
+
+    /// Signs in with a token, which is sent as `Authorization: Bearer`.
+    pub fn token(mut self, token: &str) -> Result<Self, Error> {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .map_err(|_| Error::Settings("the token has a control character in it".into()))?;
+        value.set_sensitive(true);
+        self.authorization = Some(value);
+        Ok(self)
+    }
+
+    /// Gives a connection up when no message has come for this long, not even the answer to a
+    /// ping. The default is 45 seconds.
+    #[must_use]
+    pub fn silence_max(mut self, silence_max: Duration) -> Self {
+        self.silence_max = silence_max;
+        self
+    }
+
+    pub(crate) async fn open(&self) -> Result<Socket, Error> {
+        tokio::time::timeout(CONNECT_TIME_MAX, self.shake_hands())
+            .await
+            .unwrap_or_else(|_| Err(self.unreachable(io::ErrorKind::TimedOut.into())))
+    }
+
+    async fn shake_hands(&self) -> Result<Socket, Error> {
+        let mut request = format!("ws://{}{}/v1/ws", self.address, self.prefix)
+            .into_client_request()
+            .map_err(|fault| Error::Settings(fault.to_string()))?;
+        let headers = request.headers_mut();
+        headers.insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+        headers.extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        let config = WebSocketConfig::default()
+            .max_message_size(Some(BATCH_ENCODED_BYTES_MAX))
+            .max_frame_size(Some(BATCH_ENCODED_BYTES_MAX));
+
+        let stream = TcpStream::connect(&self.address)
+            .await
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+            .map_err(|cause| self.unreachable(cause))?;
+        match client_async_with_config(request, stream, Some(config)).await {
+            Ok((socket, _)) => Ok(socket),
+            Err(tungstenite::Error::Http(response)) => {
+                let body = response.body().as_deref().unwrap_or_default();
+                let status = response.status().as_u16();
+                Err(match serde_json::from_slice::<Problem>(body) {
+                    Ok(problem) => problem.into_error(),
+                    Err(_) => Error::Http { address: self.address.clone(), status },
+                })
+            }
+            Err(tungstenite::Error::Io(cause)) => Err(self.unreachable(cause)),
+            Err(fault) => Err(self.unreachable(io::Error::other(fault.to_string()))),
+        }
+    }
+
+    fn unreachable(&self, cause: io::Error) -> Error {
+        Error::Unreachable { address: self.address.clone(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http://{}{}", self.address, self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for (written, expected) in [
+            ("localhost", "http://localhost:7410"),
+            ("localhost:81", "http://localhost:81"),
+            ("HTTP://example.org/", "http://example.org:80"),
+            ("ws://[::1]:7411/tidings/", "http://[::1]:7411/tidings"),
+        ] {
+            assert_eq!(Server::new(written).unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_address_is_refused_with_its_cause() {
+        for (written, cause) in [
+            ("", "HOST:PORT"),
+            (":7410", "HOST:PORT"),
+            ("localhost:99999", "HOST:PORT"),
+            ("ftp://localhost", "HOST:PORT"),
+            ("https://localhost", "no TLS"),
+            ("http://me:secret@localhost", "with a token"),
+        ] {
+            let message = Server::new(written).unwrap_err().to_string();
+            assert!(message.contains(cause), "{written}: {message}");
+        }
+    }
+
+    #[test]
+    fn the_token_stays_out_of_debug_output() {
+        let server = Server::new("localhost").unwrap().token("secret").unwrap();
+        assert!(!format!("{server:?}").contains("secret"));
+    }
+}
