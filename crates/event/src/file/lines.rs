@@ -52,7 +52,7 @@ impl<R: Read> LineReader<R> {
 
     pub(super) fn has_buffered_line(&self) -> bool {
         let unread = self.buffer[self.start..self.end].trim_ascii_start();
-        self.ended || memchr::memchr(b'\n', unread).is_some()
+        self.ended || memchr::memchr2(b'\n', b'\r', unread).is_some_and(|at| unread[at..] != *b"\r")
     }
 
     /// All that is left, and the number of its first line.
