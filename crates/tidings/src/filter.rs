@@ -1,0 +1,19 @@
+//! Filters as the commands take them, and the drawing of a fault in one.
+
+use anyhow::anyhow;
+use tidings_filter::{Dialect, Expr};
+
+/// Parses a filter. The error shows the faulty line, with carets under the place and a hint.
+pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Expr> {
+    dialect.parse(source).map_err(|fault| {
+        let (line, carets) = fault.excerpt(source);
+        let place = match fault.place.line {
+            1 => format!("column {}", fault.place.column),
+            _ => fault.place.to_string(),
+        };
+        // Since a filter may start with `-`, a mistyped option ends up here.
+        let is_option = source.starts_with("--") && !source.contains(' ');
+        let hint = if is_option { "there is no such option; see --help" } else { &fault.hint };
+        anyhow!("{}, at {place} of the filter\n  {line}\n  {carets}\nhint: {hint}", fault.message)
+    })
+}

@@ -1,0 +1,138 @@
+//! Files of events, as every command reads them: a broken event is reported, and reading goes on.
+
+use crate::output::Output;
+use crate::report;
+use anyhow::{Context, bail};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use tidings_event::file::{self, Item, Reader};
+
+/// Past this many, a file is surely of another kind, and more reports would bury the first.
+const FAULTS_SHOWN_MAX: u64 = 100;
+
+/// A file, or standard input.
+pub struct Input {
+    reader: Reader<Box<dyn Read + Send>>,
+    pub faults: Faults,
+}
+
+/// What was wrong with an input.
+#[derive(Debug)]
+pub struct Faults {
+    name: String,
+    pub count: u64,
+}
+
+/// What came of reading once.
+#[derive(Debug)]
+pub enum Step<'a> {
+    /// An event, and the place to report anything else that is wrong with it.
+    Event(&'a Item, &'a mut Faults),
+    Broken,
+    End,
+}
+
+impl Input {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let (name, source): (String, Box<dyn Read + Send>) = if is_standard_input(path) {
+            if io::stdin().is_terminal() {
+                report::note("Reading events from the terminal, one a line. Ctrl-D ends.");
+            }
+            ("standard input".into(), Box::new(io::stdin()))
+        } else {
+            let name = path.display().to_string();
+            let cannot_read = || format!("can't read {name}");
+            let file = File::open(path).with_context(cannot_read)?;
+            let metadata = file.metadata().with_context(cannot_read)?;
+            if metadata.is_dir() {
+                bail!("{name} is a directory; name the files in it");
+            }
+            match report::progress(&name, metadata.len()) {
+                Some(bar) => (name, Box::new(bar.wrap_read(file))),
+                None => (name, Box::new(file)),
+            }
+        };
+        Ok(Self { reader: Reader::new(source), faults: Faults { name, count: 0 } })
+    }
+
+    /// Whether the next step may have to wait, so that what is done so far should be passed on.
+    pub fn may_block(&self) -> bool {
+        self.reader.may_block()
+    }
+
+    pub fn step(&mut self) -> Step<'_> {
+        match self.reader.next_item() {
+            Ok(Some(item)) => Step::Event(item, &mut self.faults),
+            Ok(None) => Step::End,
+            Err(file::Error::Invalid(fault)) => {
+                self.faults.report(fault);
+                Step::Broken
+            }
+            Err(file::Error::Io(fault)) => {
+                self.faults.count += 1;
+                report::error(format_args!("can't read {}: {fault}", self.faults.name));
+                Step::End
+            }
+        }
+    }
+}
+
+impl Faults {
+    pub fn report_line(&mut self, line: usize, fault: impl Display) {
+        self.report(format_args!("line {line}: {fault}"));
+    }
+
+    fn report(&mut self, fault: impl Display) {
+        self.count += 1;
+        if self.count <= FAULTS_SHOWN_MAX {
+            report::error(format_args!("{}: {fault}", self.name));
+        } else if self.count == FAULTS_SHOWN_MAX + 1 {
+            report::error(format_args!(
+                "{}: more lines are broken, and are skipped without a report; a file of events \
+                 is JSON Lines, a JSON array, a JSON document or an XML document",
+                self.name
+            ));
+        }
+    }
+}
+
+pub fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Hands `each` the events of the files, or of standard input if there are none, and keeps the
+/// output flushed. Gives the number of faults, each file that can't be read being one.
+pub fn for_each_event(
+    paths: &[PathBuf],
+    output: &mut Output,
+    mut each: impl FnMut(&Item, &mut Output) -> anyhow::Result<()>,
+) -> anyhow::Result<u64> {
+    let standard_input = [PathBuf::from("-")];
+    let mut faults = 0;
+    for path in if paths.is_empty() { &standard_input } else { paths } {
+        let mut input = match Input::open(path) {
+            Ok(input) => input,
+            Err(error) => {
+                report::error(format_args!("{error:#}"));
+                faults += 1;
+                continue;
+            }
+        };
+        loop {
+            if input.may_block() {
+                output.flush()?;
+            }
+            match input.step() {
+                Step::Event(item, _) => each(item, output)?,
+                Step::Broken => {}
+                Step::End => break,
+            }
+        }
+        output.flush()?;
+        faults += input.faults.count;
+    }
+    Ok(faults)
+}

@@ -1,0 +1,54 @@
+//! What the commands that talk to a server have in common.
+
+use anyhow::{Context, anyhow};
+use std::io;
+use tidings_client::{Error, Server};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Remote {
+    /// The server, as a URL or HOST:PORT
+    #[arg(long, value_name = "URL", env = "TIDINGS_SERVER", default_value = DEFAULT_SERVER)]
+    server: String,
+
+    /// The token to sign in with
+    #[arg(long, env = "TIDINGS_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    token: Option<String>,
+}
+
+const DEFAULT_SERVER: &str = "http://127.0.0.1:7410";
+
+impl Remote {
+    pub fn server(&self) -> Result<Server, Error> {
+        // Scripts unset a variable by leaving it empty.
+        let server =
+            Server::new(if self.server.is_empty() { DEFAULT_SERVER } else { &self.server })?;
+        match self.token.as_deref() {
+            None | Some("") => Ok(server),
+            Some(token) => server.token(token),
+        }
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("can't start the runtime")?.block_on(work)
+}
+
+/// Adds the mend to an error from a first attempt to connect.
+pub fn advise(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Unreachable { address, cause, .. }
+            if cause.kind() == io::ErrorKind::ConnectionRefused =>
+        {
+            anyhow!(
+                "no server is running at {address}; start one with `tidings serve`, or name \
+                 another with --server or TIDINGS_SERVER"
+            )
+        }
+        Error::Unreachable { .. } => anyhow!(
+            "{error}; check --server or TIDINGS_SERVER, and that `tidings serve` is running there"
+        ),
+        _ => error.into(),
+    }
+}

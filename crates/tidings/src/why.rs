@@ -1,0 +1,69 @@
+//! `tidings why`: each condition of a filter, with the values that it met in an event.
+
+use crate::output::Output;
+use crate::{Status, filter, input, report};
+use anstyle::{AnsiColor, Style};
+use std::path::PathBuf;
+use tidings_event::View;
+use tidings_event::body::Document;
+use tidings_filter::explain::{Explanation, explain};
+use tidings_filter::{Dialect, Truth};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Exits 0 if an event matched, 1 if none did, and 2 after any error.")]
+pub struct Args {
+    /// The filter, such as "total > 100 AND region = 'eu'"
+    #[arg(allow_hyphen_values = true)]
+    expr: String,
+
+    /// A file of events: JSON Lines, a JSON array, JSON or XML [default: standard input]
+    file: Option<PathBuf>,
+
+    /// The filter's language
+    #[arg(long, value_name = "NAME", default_value = "tidings")]
+    dialect: Dialect,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Status> {
+    let expr = filter::parse(&args.expr, args.dialect)?;
+    let mut document = Document::default();
+    let (mut events, mut matches) = (0_u64, 0);
+    let faults =
+        input::for_each_event(args.file.as_slice(), &mut Output::new(), |item, output| {
+            let event = item.event.as_event();
+            let explanation = explain(&expr, &View::new(event, None, document.read(&event, None)));
+            if events > 0 {
+                output.end_line()?;
+            }
+            events += 1;
+            matches += u64::from(explanation.truth == Truth::True);
+            let verdict = match explanation.truth {
+                Truth::True => "matches",
+                Truth::False => "does not match",
+                Truth::Unknown => "does not match, since the result is unknown",
+            };
+            output.piece(Style::new().bold(), &format!("line {}: {verdict}", item.line));
+            output.end_line()?;
+            draw(&explanation, 1, output)
+        })?;
+    if events == 0 && faults == 0 {
+        report::warning("there is no event to explain; the input is empty");
+    }
+    Ok(Status::of_search(matches, faults))
+}
+
+fn draw(explanation: &Explanation, depth: usize, output: &mut Output) -> anyhow::Result<()> {
+    let Explanation { truth, condition, reason, parts } = explanation;
+    let (mark, colour) = match truth {
+        Truth::True => ("✓", AnsiColor::Green),
+        Truth::False => ("✗", AnsiColor::Red),
+        Truth::Unknown => ("?", AnsiColor::Yellow),
+    };
+    output.piece(Style::new(), &"  ".repeat(depth));
+    output.piece(colour.on_default(), &format!("{mark} {condition}"));
+    if !reason.is_empty() {
+        output.piece(Style::new(), &format!(": {reason}"));
+    }
+    output.end_line()?;
+    parts.iter().try_for_each(|part| draw(part, depth + 1, output))
+}

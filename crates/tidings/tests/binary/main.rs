@@ -1,0 +1,13 @@
+//! The commands and the client crate, against the real binary. One program, so that it links once.
+
+// A failure in the support code is a failed test too.
+#![allow(clippy::unwrap_used)]
+
+mod client;
+mod manual;
+mod r#match;
+mod r#pub;
+mod resume;
+mod sub;
+mod support;
+mod why;
