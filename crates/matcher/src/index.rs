@@ -1,0 +1,84 @@
+//! Two copies of the tables, so that matching never waits for a change.
+//!
+//! Readers use the active copy. The writer edits the other, makes it the active one, waits for the
+//! readers that are still on the old one, and repeats its edits there.
+
+use crate::read::{self, Scratch};
+use crate::tables::Tables;
+use crate::write::{Catalog, Editor};
+use foldhash::fast::RandomState;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use tidings_event::{Event, Stamp};
+
+#[derive(Debug)]
+pub struct Index {
+    copies: [RwLock<Tables>; 2],
+    active: AtomicUsize,
+    catalog: Mutex<Catalog>,
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        let hasher = RandomState::default();
+        Self {
+            copies: [(); 2].map(|()| RwLock::new(Tables::new(hasher.clone()))),
+            active: AtomicUsize::new(0),
+            catalog: Mutex::default(),
+        }
+    }
+}
+
+impl Index {
+    /// Makes edits that readers see all at once. When it returns, every snapshot from before them
+    /// has been dropped, so a thread must not call it while it holds one.
+    pub fn change<T>(&self, edit: impl FnOnce(&mut Editor<'_>) -> T) -> T {
+        let mut catalog = self.catalog.lock();
+        let old = self.active.load(Ordering::SeqCst);
+        let result = edit(&mut Editor::new(&mut catalog, &mut self.copies[1 - old].write()));
+        self.active.store(1 - old, Ordering::SeqCst);
+        catalog.repeat_edits(&mut self.copies[old].write());
+        result
+    }
+
+    /// The subscriptions as they are now. Hold it for a batch of events, and no longer.
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        loop {
+            // The writer never locks the active copy, so this repeats only if it has just swapped.
+            let active = self.active.load(Ordering::SeqCst);
+            if let Some(tables) = self.copies[active].try_read()
+                && self.active.load(Ordering::SeqCst) == active
+            {
+                return Snapshot { tables };
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Whether everything that was inserted has been removed, and has left nothing behind.
+    pub fn is_empty(&self) -> bool {
+        let catalog = self.catalog.lock();
+        catalog.is_empty() && self.copies.iter().all(|copy| copy.read().is_empty())
+    }
+}
+
+#[derive(Debug)]
+pub struct Snapshot<'a> {
+    tables: RwLockReadGuard<'a, Tables>,
+}
+
+impl Snapshot<'_> {
+    /// Calls `found` once for each member of each term that matches, in no set order.
+    #[inline]
+    pub fn each_match(
+        &self,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+        scratch: &mut Scratch,
+        mut found: impl FnMut(u64),
+    ) {
+        for term in read::matching_terms(&self.tables, event, stamp, scratch) {
+            self.tables.members.each(*term, &mut found);
+        }
+    }
+}

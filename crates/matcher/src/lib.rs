@@ -1,0 +1,28 @@
+//! Internal to Tidings: no stable API. Programs should use `tidings-client`.
+//!
+//! The index over all subscriptions, whose cost follows the matches and not the subscriptions.
+//!
+//! A *term* is a topic pattern and a filter, shared by all *members* that asked for the same. Its
+//! filter is compiled to a few bytes of [`program`], which are filed under a [`key`] for its most
+//! selective condition, and under more of them where a bucket is crowded. Keys only find
+//! candidates: the program has the whole filter and alone decides. So a key may be as loose as it
+//! likes, and hashes may collide, so long as it never misses.
+//!
+//! - [`write`] turns filters into programs and keys. Only the one writer uses it.
+//! - [`tables`] holds what matching needs. There are two copies, so that matching never waits.
+//! - [`read`] takes an event through the tables.
+
+mod index;
+mod key;
+mod program;
+mod read;
+mod tables;
+mod write;
+
+pub use index::{Index, Snapshot};
+pub use read::Scratch;
+pub use write::Editor;
+
+/// Names a topic pattern and a filter in an [`Index`], for as long as it has members.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TermId(u32);

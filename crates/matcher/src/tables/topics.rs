@@ -1,0 +1,172 @@
+//! The topic patterns in use, as a tree of levels. Each has the group of terms on that pattern.
+
+use super::Bucket;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use std::hash::BuildHasher;
+use tidings_event::topic::{self, Level, TopicPattern};
+
+const ROOT: u32 = 0;
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pub bucket: Bucket,
+    /// How many of its terms look inside the body.
+    pub body_readers: u32,
+}
+
+#[derive(Debug, Default)]
+struct Branch {
+    parent: u32,
+    /// A level, or `*` or `**`.
+    label: Box<str>,
+    /// The children for `*` and `**`, or `ROOT` for none.
+    one: u32,
+    any: u32,
+    /// How many terms end here or pass through.
+    users: u32,
+    group: Group,
+}
+
+#[derive(Debug)]
+pub(crate) struct Topics {
+    branches: Vec<Branch>,
+    /// Every branch for a plain level, by its parent and its label.
+    children: HashTable<u32>,
+    free: Vec<u32>,
+    hasher: RandomState,
+}
+
+impl Default for Topics {
+    fn default() -> Self {
+        let (children, free, hasher) = Default::default();
+        Self { branches: vec![Branch::default()], children, free, hasher }
+    }
+}
+
+impl Topics {
+    #[inline]
+    fn child(&self, parent: u32, level: Level<'_>) -> Option<u32> {
+        let branch = &self.branches[parent as usize];
+        let child = match level {
+            Level::One => branch.one,
+            Level::Any => branch.any,
+            Level::Exactly(label) => {
+                *self.children.find(self.hasher.hash_one((parent, label)), |id| {
+                    let child = &self.branches[*id as usize];
+                    child.parent == parent && *child.label == *label
+                })?
+            }
+        };
+        (child != ROOT).then_some(child)
+    }
+
+    pub fn find(&self, pattern: &TopicPattern) -> Option<u32> {
+        pattern.levels().try_fold(ROOT, |at, level| self.child(at, level))
+    }
+
+    /// The pattern's group, which stays until as many calls of [`Self::release`].
+    pub fn acquire(&mut self, pattern: &TopicPattern) -> &mut Group {
+        let mut at = ROOT;
+        for level in pattern.levels() {
+            at = self.child(at, level).unwrap_or_else(|| self.add(at, level));
+            self.branches[at as usize].users += 1;
+        }
+        self.group_mut(at)
+    }
+
+    fn add(&mut self, parent: u32, level: Level<'_>) -> u32 {
+        let Self { branches, children, free, hasher } = self;
+        let id = free.pop().unwrap_or_else(|| {
+            branches.push(Branch::default());
+            branches.len() as u32 - 1
+        });
+        let label = match level {
+            Level::One => {
+                branches[parent as usize].one = id;
+                "*"
+            }
+            Level::Any => {
+                branches[parent as usize].any = id;
+                "**"
+            }
+            Level::Exactly(label) => {
+                children.insert_unique(hasher.hash_one((parent, label)), id, |id| {
+                    let branch = &branches[*id as usize];
+                    hasher.hash_one((branch.parent, &*branch.label))
+                });
+                label
+            }
+        };
+        branches[id as usize] = Branch { parent, label: label.into(), ..Branch::default() };
+        id
+    }
+
+    pub fn release(&mut self, mut at: u32) {
+        while at != ROOT {
+            let branch = &mut self.branches[at as usize];
+            let parent = branch.parent;
+            branch.users -= 1;
+            if branch.users == 0 {
+                match &*std::mem::take(branch).label {
+                    "*" => self.branches[parent as usize].one = ROOT,
+                    "**" => self.branches[parent as usize].any = ROOT,
+                    label => {
+                        let hash = self.hasher.hash_one((parent, label));
+                        if let Ok(child) = self.children.find_entry(hash, |id| *id == at) {
+                            child.remove();
+                        }
+                    }
+                }
+                self.free.push(at);
+            }
+            at = parent;
+        }
+    }
+
+    #[inline]
+    pub fn group(&self, id: u32) -> &Group {
+        &self.branches[id as usize].group
+    }
+
+    pub fn group_mut(&mut self, id: u32) -> &mut Group {
+        &mut self.branches[id as usize].group
+    }
+
+    /// Sets `found` to the groups whose patterns match, following all of them at once.
+    pub fn matching(&self, topic: &str, found: &mut Vec<u32>) {
+        found.clear();
+        let is_own = topic.starts_with('$');
+        if is_own {
+            found.push(ROOT)
+        } else {
+            self.enter(ROOT, found)
+        }
+        for level in topic::levels(topic) {
+            let before = found.len();
+            for index in 0..before {
+                let at = found[index];
+                let one = self.child(at, Level::One).filter(|_| at != ROOT || !is_own);
+                let stays = (*self.branches[at as usize].label == *"**").then_some(at);
+                for next in
+                    [self.child(at, Level::Exactly(level)), one, stays].into_iter().flatten()
+                {
+                    self.enter(next, found);
+                }
+            }
+            found.drain(..before);
+            found.sort_unstable();
+            found.dedup();
+        }
+        found.retain(|id| !self.group(*id).bucket.is_empty());
+    }
+
+    /// Adds a branch, and those after it that `**` reaches by standing for no level.
+    fn enter(&self, at: u32, found: &mut Vec<u32>) {
+        found.extend(std::iter::successors(Some(at), |at| self.child(*at, Level::Any)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.free.len() + 1 == self.branches.len() && self.children.is_empty()
+    }
+}

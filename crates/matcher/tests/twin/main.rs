@@ -1,0 +1,231 @@
+//! Holds the index equal to its plain twin: every subscription tried in turn by the plain evaluator.
+//!
+//! `TIDINGS_SEEDS=1000 cargo test --release -p tidings-matcher` tries more seeds than CI does.
+
+mod generate;
+
+use fastrand::Rng;
+use generate::Generator;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use tidings_event::body::Document;
+use tidings_event::{Event, TopicPattern, View};
+use tidings_filter::{Expr, parse};
+use tidings_matcher::{Index, Scratch, TermId};
+
+struct Subscription {
+    pattern: TopicPattern,
+    filter: Expr,
+    term: TermId,
+    member: u64,
+}
+
+#[derive(Default)]
+struct Twins {
+    index: Index,
+    scratch: Scratch,
+    plain: Vec<Subscription>,
+    next_member: u64,
+}
+
+impl Twins {
+    fn add(&mut self, pattern: &str, filter: Expr) {
+        let (pattern, member) =
+            (TopicPattern::parse(pattern).expect("a pattern"), self.next_member);
+        self.next_member += 1;
+        let term = self.index.change(|editor| editor.insert(&pattern, &filter, member));
+        self.plain.push(Subscription { pattern, filter, term, member });
+    }
+
+    fn remove(&mut self, at: usize) {
+        let gone = self.plain.swap_remove(at);
+        self.index.change(|editor| editor.remove(gone.term, gone.member));
+    }
+
+    /// Gives the number of matches.
+    fn check(&mut self, event: &Event<'_>, seed: u64) -> usize {
+        let mut found = Vec::new();
+        self.index
+            .snapshot()
+            .each_match(event, None, &mut self.scratch, |member| found.push(member));
+        found.sort_unstable();
+        let mut document = Document::default();
+        let view = View::new(*event, None, document.read(event, None));
+        let mut count = 0;
+        for Subscription { pattern, filter, member, .. } in &self.plain {
+            let expected = filter.matches(&view) && pattern.matches(event.topic);
+            let body = String::from_utf8_lossy(event.body);
+            let (topic, indexed) = (event.topic, found.binary_search(member).is_ok());
+            assert_eq!(
+                indexed, expected,
+                "seed {seed}: {pattern} where {filter} on {topic} {body}"
+            );
+            count += usize::from(expected);
+        }
+        assert_eq!(found.len(), count, "seed {seed}: a match came twice, or for a removed member");
+        count
+    }
+
+    fn remove_all(mut self) {
+        while !self.plain.is_empty() {
+            self.remove(0);
+        }
+        assert!(self.index.is_empty(), "removing everything left something behind");
+    }
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("TIDINGS_SEEDS").map_or(6, |count| count.parse().expect("a number of seeds"))
+}
+
+fn matches_of(index: &Index, body: &str) -> Vec<u64> {
+    let mut found = Vec::new();
+    let event = Event::new("t", body.as_bytes());
+    index.snapshot().each_match(&event, None, &mut Scratch::default(), |member| found.push(member));
+    found
+}
+
+#[test]
+fn the_index_agrees_with_the_plain_evaluator_through_adds_and_removes() {
+    let mut matches = 0;
+    for seed in seeds() {
+        let mut random = Generator(Rng::with_seed(seed));
+        let mut twins = Twins::default();
+        // A few subscriptions stay in the top bucket, and thousands fill nodes below nodes.
+        let per_round = [3, 60, 700][seed as usize % 3];
+        for _ in 0..6 {
+            for _ in 0..per_round {
+                if let Ok(filter) = parse(&random.filter(2)) {
+                    twins.add(&random.topic_pattern(), filter);
+                }
+            }
+            for _ in 0..twins.plain.len() / 4 {
+                twins.remove(random.0.usize(..twins.plain.len()));
+            }
+            for _ in 0..40 {
+                matches += twins.check(&random.event().as_event(), seed);
+            }
+        }
+        twins.remove_all();
+    }
+    assert!(matches > 1000, "only {matches} matches: the generator has stopped testing much");
+}
+
+/// Narrow intervals and small circles, with events at their very edges.
+#[test]
+fn keys_that_round_never_miss() {
+    for seed in seeds() {
+        let mut random = Rng::with_seed(seed);
+        let mut twins = Twins::default();
+        let mut bodies = Vec::new();
+        for _ in 0..100 {
+            let mut sized = |exponents| (random.f64() - 0.5) * 10_f64.powi(random.i32(exponents));
+            let (low, width, step) = (sized(-3..19), sized(-9..12).abs(), sized(-6..2));
+            let high = low + width;
+            twins.add("**", parse(&format!("x BETWEEN {low:e} AND {high:e}")).unwrap());
+            twins.add("**", parse(&format!("x >= {low:e} AND x <= {high:e}")).unwrap());
+
+            let latitude = (random.f64() * 190.0 - 95.0).clamp(-90.0, 90.0);
+            let longitude = (random.f64() * 380.0 - 190.0).clamp(-180.0, 180.0);
+            let edge = ((latitude + step).clamp(-90.0, 90.0), longitude + step * random.f64());
+            let point = |(a, b)| tidings_filter::geo::Point::new(a, b).unwrap();
+            let radius = point(edge).distance_m(point((latitude, longitude)));
+            let circle = format!("DISTANCE(lat, lon, {latitude}, {longitude}) <= {radius}");
+            twins.add("**", parse(&circle).unwrap());
+            bodies.extend(
+                [low, high].map(|x| format!(r#"{{"x":{x:e},"lat":{},"lon":{}}}"#, edge.0, edge.1)),
+            );
+        }
+        for body in bodies {
+            assert!(twins.check(&Event::new("t", body.as_bytes()), seed) >= 2);
+        }
+        twins.remove_all();
+    }
+}
+
+#[test]
+fn long_texts_lists_and_arrays_go_the_same_way() {
+    let long = "é".repeat(300);
+    let list: Vec<_> = (0..3000).map(|n| n.to_string()).collect();
+    let mut twins = Twins::default();
+    for n in 0..20 {
+        for test in ["=", "STARTS WITH", "ENDS WITH", "CONTAINS"] {
+            twins.add("**", parse(&format!("s {test} '{long}{n}{long}'")).unwrap());
+        }
+        twins.add("**", parse(&format!("n IN ({})", list[n * 100..].join(","))).unwrap());
+        twins.add("**", parse(&format!("s CONTAINS 'éé' AND n != {n}")).unwrap());
+        twins.add("**", parse(&format!("ANY p (DISTANCE(lat, lon, {n}, 0) < 1km)")).unwrap());
+    }
+    let places = (0..400).map(|n| format!(r#"{{"lat":{},"lon":0}}"#, n % 10)).collect::<Vec<_>>();
+    for (body, count) in [
+        (format!(r#"{{"s":"{long}7{long}","n":150}}"#), 26),
+        (format!(r#"{{"s":"{}","n":[{}]}}"#, long.repeat(20), list[5..].join(",")), 25),
+        (format!(r#"{{"p":[{}]}}"#, places.join(",")), 10),
+    ] {
+        assert_eq!(twins.check(&Event::new("t", body.as_bytes()), 0), count);
+    }
+    twins.remove_all();
+}
+
+#[test]
+fn equal_filters_share_a_term() {
+    let index = Index::default();
+    let insert = |source: &str, member| {
+        index.change(|editor| {
+            editor.insert(&TopicPattern::everything(), &parse(source).unwrap(), member)
+        })
+    };
+    let term = insert("a = 1 AND b IN ('x', 'y')", 1);
+    assert_eq!(insert("b in ('y','x') && a == 1.0", 2), term);
+    assert_ne!(insert("a = 1", 3), term);
+    index.change(|editor| editor.remove(term, 1));
+    let mut found = matches_of(&index, r#"{"a":1,"b":"x"}"#);
+    found.sort_unstable();
+    assert_eq!(found, [2, 3]);
+}
+
+#[test]
+fn matching_goes_on_while_a_change_is_under_way() {
+    let index = &Index::default();
+    let (all, filter) = (&TopicPattern::everything(), &parse("a = 1").unwrap());
+    index.change(|editor| editor.insert(all, filter, 1));
+    let ((begun, has_begun), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            index.change(|editor| {
+                editor.insert(all, filter, 2);
+                begun.send(()).unwrap();
+                may_finish.recv().unwrap()
+            })
+        });
+        has_begun.recv().unwrap();
+        assert_eq!(matches_of(index, r#"{"a":1}"#), [1]);
+        finish.send(()).unwrap();
+    });
+    assert_eq!(matches_of(index, r#"{"a":1}"#), [1, 2]);
+}
+
+#[test]
+fn readers_see_each_change_whole_and_in_order() {
+    let (index, done) = (Index::default(), AtomicBool::new(false));
+    let all = TopicPattern::everything();
+    let filter = |n: u64| parse(&format!("a > -{n}")).unwrap();
+    let mut term = index.change(|editor| editor.insert(&all, &filter(0), 0));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut latest = 0;
+            while !done.load(Ordering::Relaxed) {
+                let found = matches_of(&index, r#"{"a":1}"#);
+                assert!(matches!(found[..], [one] if one >= latest), "{found:?} after {latest}");
+                latest = found[0];
+            }
+        });
+        for n in 1..3000 {
+            term = index.change(|editor| {
+                editor.remove(term, n - 1);
+                editor.insert(&all, &filter(n), n)
+            });
+        }
+        done.store(true, Ordering::Relaxed);
+    });
+}
