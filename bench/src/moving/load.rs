@@ -1,0 +1,248 @@
+//! The load, which is the same for every protocol: one publisher and its subscribers, on one thread.
+//!
+//! The publisher writes a fixed number of events at a time, and stays within a window of the slowest
+//! subscriber. Each body carries its sequence number, and each subscriber knows which one must come
+//! next, so an event that is lost, repeated or out of order fails the run.
+
+use super::server::Server;
+use crate::process;
+use anyhow::{Context, Result, ensure};
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+/// The most events that the publisher may be ahead of the slowest subscriber.
+pub const WINDOW_EVENTS: u64 = 8_192;
+pub const WRITE_EVENTS: u64 = 256;
+pub const READ_BUFFER_BYTES: usize = 128 << 10;
+/// Where the sequence number lies in a body, which starts with `{"id":"`.
+const SEQUENCE: Range<usize> = 7..15;
+/// How long a server may keep the load waiting before its events count as lost.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub trait Publisher: Sized {
+    async fn connect(address: SocketAddr) -> Result<Self>;
+    /// Adds an event to the next write.
+    fn push(&mut self, body: &[u8]);
+    async fn write(&mut self) -> Result<()>;
+    /// Waits until the server has dealt with all that was written.
+    async fn settle(&mut self) -> Result<()>;
+}
+
+pub trait Subscriber: Sized + 'static {
+    /// Returns once the subscriptions are in force: one for each filter, or else one to everything.
+    async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self>;
+    /// Waits for some events, and hands over each body with the subscriptions that it came for.
+    async fn read(&mut self, each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()>;
+}
+
+pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// Stands for a set of subscriptions, in whatever order they are listed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(u64);
+
+impl Digest {
+    #[inline]
+    pub fn of(subscriptions: impl IntoIterator<Item = u32>) -> Self {
+        let squares = subscriptions.into_iter().map(|id| (u64::from(id) + 1).wrapping_pow(2));
+        Self(squares.fold(0, u64::wrapping_add))
+    }
+}
+
+/// What is published, over and over, and what each subscriber must get.
+#[derive(Debug)]
+pub struct Script {
+    pub bodies: Vec<Vec<u8>>,
+    pub filters: Vec<String>,
+    /// For each body, the subscriptions that it matches. At least one body matches some.
+    pub matches: Vec<Digest>,
+}
+
+impl Script {
+    pub fn unfiltered(bodies: Vec<Vec<u8>>) -> Self {
+        Self { matches: vec![Digest::of([0]); bodies.len()], filters: Vec::new(), bodies }
+    }
+}
+
+/// A place in the endless repetition of a script.
+#[derive(Debug, Clone, Copy, Default)]
+struct Cursor {
+    sequence: u64,
+    body: usize,
+}
+
+impl Cursor {
+    #[inline]
+    fn advance(&mut self, script: &Script) {
+        self.sequence += 1;
+        self.body = if self.body + 1 == script.bodies.len() { 0 } else { self.body + 1 };
+    }
+
+    #[inline]
+    fn skip_unmatched(&mut self, script: &Script) {
+        while script.matches[self.body] == Digest::default() {
+            self.advance(script);
+        }
+    }
+
+    /// The low 32 bits of the sequence number, as letters from `a` to `p`.
+    #[inline]
+    fn mark(self) -> [u8; 8] {
+        std::array::from_fn(|at| b'a' + (self.sequence >> (28 - 4 * at) & 15) as u8)
+    }
+}
+
+/// What the subscribers tell the publisher.
+#[derive(Debug, Default)]
+struct Progress {
+    /// For each subscriber, the sequence number that it waits for.
+    awaited: Vec<Cell<u64>>,
+    failure: RefCell<Option<anyhow::Error>>,
+    changed: Notify,
+}
+
+/// One turn's results.
+#[derive(Debug, Clone, Copy)]
+pub struct Turn {
+    pub events_per_second: f64,
+    pub server_ns_per_event: f64,
+    pub load_ns_per_event: f64,
+}
+
+pub struct Load<P> {
+    publisher: P,
+    script: Rc<Script>,
+    /// The publisher's copy of the bodies, into which it writes sequence numbers.
+    bodies: Vec<Vec<u8>>,
+    next: Cursor,
+    progress: Rc<Progress>,
+    _subscribers: JoinSet<()>,
+    server: Server,
+}
+
+impl<P: Publisher> Load<P> {
+    pub async fn start<S: Subscriber>(
+        server: Server,
+        script: Script,
+        subscribers: usize,
+    ) -> Result<Self> {
+        let script = Rc::new(script);
+        let awaited = vec![Cell::new(0); subscribers];
+        let progress = Rc::new(Progress { awaited, ..Progress::default() });
+        let mut tasks = JoinSet::new();
+        for number in 0..subscribers {
+            let subscriber = timeout(PATIENCE, S::connect(server.address, &script.filters));
+            let subscriber = subscriber.await.context("subscribing took too long")??;
+            let (script, progress) = (Rc::clone(&script), Rc::clone(&progress));
+            tasks.spawn_local(async move {
+                let Err(failure) = follow(subscriber, number, &script, &progress).await;
+                progress.failure.borrow_mut().get_or_insert(failure);
+                progress.changed.notify_one();
+            });
+        }
+        Ok(Self {
+            publisher: timeout(PATIENCE, P::connect(server.address)).await??,
+            bodies: script.bodies.clone(),
+            script,
+            next: Cursor::default(),
+            progress,
+            _subscribers: tasks,
+            server,
+        })
+    }
+
+    /// Publishes for `length`. The clock runs on until every subscriber has every event.
+    pub async fn turn(&mut self, length: Duration) -> Result<Turn> {
+        let load_time = || process::cpu_time(std::process::id());
+        let (first, server_before, load_before) =
+            (self.next.sequence, self.server.cpu_time()?, load_time()?);
+        let start = Instant::now();
+        timeout(length + PATIENCE, self.publish(length))
+            .await
+            .context("the server has stalled, or has lost events")
+            .flatten()
+            .with_context(|| {
+                format!("the race failed. The server's log:\n{}", self.server.log())
+            })?;
+        let (elapsed, events) = (start.elapsed(), (self.next.sequence - first) as f64);
+        Ok(Turn {
+            events_per_second: events / elapsed.as_secs_f64(),
+            server_ns_per_event: (self.server.cpu_time()? - server_before).as_nanos() as f64
+                / events,
+            load_ns_per_event: (load_time()? - load_before).as_nanos() as f64 / events,
+        })
+    }
+
+    async fn publish(&mut self, length: Duration) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < length {
+            self.received((self.next.sequence + WRITE_EVENTS).saturating_sub(WINDOW_EVENTS))
+                .await?;
+            for _ in 0..WRITE_EVENTS {
+                let body = &mut self.bodies[self.next.body];
+                body[SEQUENCE].copy_from_slice(&self.next.mark());
+                self.publisher.push(body);
+                self.next.advance(&self.script);
+            }
+            self.publisher.write().await?;
+            // Subscribers read between writes, and not only when the window is full.
+            tokio::task::yield_now().await;
+        }
+        self.publisher.settle().await?;
+        self.received(self.next.sequence).await
+    }
+
+    /// Waits until every subscriber has all its events before `sequence`.
+    async fn received(&self, sequence: u64) -> Result<()> {
+        loop {
+            if let Some(failure) = self.progress.failure.take() {
+                return Err(failure);
+            }
+            if self.progress.awaited.iter().all(|awaited| awaited.get() >= sequence) {
+                return Ok(());
+            }
+            self.progress.changed.notified().await;
+        }
+    }
+}
+
+/// Reads and checks one subscriber's events, until something is wrong.
+async fn follow(
+    mut subscriber: impl Subscriber,
+    number: usize,
+    script: &Script,
+    progress: &Progress,
+) -> Result<std::convert::Infallible> {
+    let mut next = Cursor::default();
+    next.skip_unmatched(script);
+    loop {
+        progress.awaited[number].set(next.sequence);
+        progress.changed.notify_one();
+        let check = |body: &[u8], subscriptions| {
+            ensure!(
+                body.len() == script.bodies[next.body].len() && body[SEQUENCE] == next.mark(),
+                "subscriber {number} waited for event {} (`{}`), but got {:.200}",
+                next.sequence,
+                next.mark().escape_ascii(),
+                String::from_utf8_lossy(body)
+            );
+            let right = subscriptions == script.matches[next.body];
+            ensure!(right, "event {} came for the wrong subscriptions", next.sequence);
+            next.advance(script);
+            next.skip_unmatched(script);
+            Ok(())
+        };
+        subscriber.read(check).await?;
+    }
+}

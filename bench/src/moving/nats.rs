@@ -1,0 +1,116 @@
+//! The least of a NATS client: `PUB` written into one buffer, and `MSG` read in place.
+
+use super::load::{self, Digest, READ_BUFFER_BYTES};
+use crate::engines::ours::TOPIC;
+use anyhow::{Context, Result, bail, ensure};
+use std::net::SocketAddr;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+const CONNECT: &[u8] = b"CONNECT {\"verbose\":false,\"pedantic\":false}\r\n";
+const END: &[u8] = b"\r\n";
+
+#[derive(Debug)]
+pub struct Connection {
+    stream: TcpStream,
+    /// What was read and is not yet a whole message.
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
+}
+
+impl Connection {
+    async fn open(address: SocketAddr, commands: &str) -> Result<Self> {
+        let mut this = Self {
+            stream: load::connect(address).await?,
+            incoming: Vec::with_capacity(READ_BUFFER_BYTES),
+            outgoing: [CONNECT, commands.as_bytes()].concat(),
+        };
+        this.round_trip().await?;
+        Ok(this)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.stream.write_all(&self.outgoing).await?;
+        self.outgoing.clear();
+        Ok(())
+    }
+
+    /// The server answers a `PING` once it has dealt with all before it.
+    async fn round_trip(&mut self) -> Result<()> {
+        self.outgoing.extend_from_slice(b"PING\r\n");
+        self.flush().await?;
+        while !self.receive(|_| bail!("a message came unasked")).await? {}
+        Ok(())
+    }
+
+    /// Reads once and hands over each whole message's body. Tells whether a `PONG` came.
+    async fn receive(&mut self, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let read = self.stream.read_buf(&mut self.incoming).await?;
+        ensure!(read > 0, "nats-server closed the connection");
+        let mut rest = &self.incoming[..];
+        let mut ponged = false;
+        while let Some(line_end) = memchr::memchr(b'\n', rest) {
+            let (line, mut after) = rest.split_at(line_end + 1);
+            match line {
+                [b'M', b'S', b'G', b' ', arguments @ .., b'\r', b'\n'] => {
+                    let length = last_number(arguments).context("a MSG has no length")?;
+                    let Some(body) = after.split_off(..length + END.len()) else { break };
+                    each(&body[..length])?;
+                }
+                b"PING\r\n" => self.outgoing.extend_from_slice(b"PONG\r\n"),
+                b"PONG\r\n" => ponged = true,
+                _ if line.starts_with(b"INFO ") => {}
+                _ => bail!("nats-server said {}", line.escape_ascii()),
+            }
+            rest = after;
+        }
+        self.incoming.drain(..self.incoming.len() - rest.len());
+        self.flush().await?;
+        Ok(ponged)
+    }
+}
+
+#[inline]
+fn last_number(arguments: &[u8]) -> Option<usize> {
+    let digits = arguments.rsplit(|byte| *byte == b' ').next()?;
+    digits.iter().try_fold(0, |number, digit| {
+        digit.is_ascii_digit().then(|| number * 10 + usize::from(digit - b'0'))
+    })
+}
+
+impl load::Publisher for Connection {
+    async fn connect(address: SocketAddr) -> Result<Self> {
+        Self::open(address, "").await
+    }
+
+    #[inline]
+    fn push(&mut self, body: &[u8]) {
+        let out = &mut self.outgoing;
+        out.extend_from_slice(b"PUB ");
+        out.extend_from_slice(TOPIC.as_bytes());
+        out.push(b' ');
+        out.extend_from_slice(itoa::Buffer::new().format(body.len()).as_bytes());
+        out.extend_from_slice(END);
+        out.extend_from_slice(body);
+        out.extend_from_slice(END);
+    }
+
+    async fn write(&mut self) -> Result<()> {
+        self.flush().await
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        self.round_trip().await
+    }
+}
+
+impl load::Subscriber for Connection {
+    async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self> {
+        ensure!(filters.is_empty(), "NATS has no content filters");
+        Self::open(address, &format!("SUB {TOPIC} 0\r\n")).await
+    }
+
+    async fn read(&mut self, mut each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()> {
+        self.receive(|body| each(body, Digest::of([0]))).await.map(drop)
+    }
+}
