@@ -120,7 +120,7 @@ impl Attribute<'_> {
 
 /// Stricter than what filters read as a time, since subscribers' libraries must read it too.
 fn is_rfc3339(value: &str) -> bool {
-    value.as_bytes().get(16) == Some(&b':')
+    matches!(value.as_bytes().get(13..17), Some([b':', _, _, b':']))
         && !value.ends_with(']')
         && time::parse_instant(value).is_some()
 }

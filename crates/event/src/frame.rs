@@ -129,6 +129,9 @@ impl<'a> DeliveryReader<'a> {
             })?;
             count = take_varint(&mut self.rest)?;
         }
+        if self.stamp.is_empty() {
+            return None;
+        }
         let subscriptions =
             self.span(|rest| (0..count).try_for_each(|_| take_varint(rest).map(drop)))?;
         let index = take_varint(&mut self.rest)?;

@@ -112,7 +112,8 @@ pub(crate) fn take_varint(input: &mut &[u8]) -> Option<u64> {
         let byte = *input.split_off_first()?;
         value |= u64::from(byte & 0x7F) << shift;
         if byte < 0x80 {
-            return Some(value);
+            // The tenth byte has room for one bit.
+            return (shift < 63 || byte <= 1).then_some(value);
         }
     }
     None
