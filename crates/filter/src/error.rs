@@ -14,17 +14,18 @@ pub struct SyntaxError {
 }
 
 impl SyntaxError {
+    /// Boxed, to keep the parser's frames small.
     pub(crate) fn new(
         span: Range<usize>,
         message: impl Into<String>,
         hint: impl Into<String>,
-    ) -> Self {
-        Self {
+    ) -> Box<Self> {
+        Box::new(Self {
             message: message.into(),
             hint: hint.into(),
             span,
             place: Place { line: 1, column: 1 },
-        }
+        })
     }
 
     /// The faulty line of `source`, cut to fit a terminal, and a line of carets to go under it.

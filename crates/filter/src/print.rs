@@ -11,8 +11,8 @@ impl Display for Expr {
         match self {
             Self::And(parts) if parts.is_empty() => f.write_str("true"),
             Self::Or(parts) if parts.is_empty() => f.write_str("false"),
-            Self::And(parts) => joined(f, parts.iter().map(Part), " AND "),
-            Self::Or(parts) => joined(f, parts.iter().map(Part), " OR "),
+            Self::And(parts) => joined(f, parts.iter().map(|part| Part(self, part)), " AND "),
+            Self::Or(parts) => joined(f, parts.iter().map(|part| Part(self, part)), " OR "),
             Self::Not(inner) => match &**inner {
                 Self::Test(operand, test) if let Some(test) = negated(test) => {
                     write!(f, "{operand} {test}")
@@ -43,14 +43,14 @@ pub(crate) fn negated(test: &Test) -> Option<String> {
     }
 }
 
-/// One part of an `AND` or an `OR`.
-struct Part<'a>(&'a Expr);
+/// An `AND` or an `OR`, and the part of it to write. Spare parentheses would count toward the depth.
+struct Part<'a>(&'a Expr, &'a Expr);
 
 impl Display for Part<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Expr::And(_) | Expr::Or(_) => write!(f, "({})", self.0),
-            other => other.fmt(f),
+        match (self.0, self.1) {
+            (Expr::And(_), part @ Expr::And(_)) | (_, part @ Expr::Or(_)) => write!(f, "({part})"),
+            (_, part) => part.fmt(f),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! From parsed values to the tree: constants are folded and moved to the right, and what could never
 //! be true for its types alone is refused, since it is surely a slip.
 
-use super::{Parser, Result, Value, too_deep};
+use super::{Parser, Placed, Result, Value, too_deep};
 use crate::eval::{self, Scalar};
 use crate::limits::DEPTH_MAX;
 use crate::{Arithmetic, Comparison, Constant, Expr, Operand, Relation, Set, SyntaxError, Test};
@@ -57,7 +57,7 @@ fn has_field(operand: &Operand) -> bool {
 }
 
 /// Beside `@time`, text that is a time is one.
-fn as_time_beside(other: &Operand, value: &mut Value) {
+fn as_time_beside(other: &Operand, value: &mut Placed) {
     if let (true, Operand::Constant(Constant::Text(text))) = (other.is_event_time(), &value.operand)
         && let Some(time) = parse_instant(text)
     {
@@ -68,9 +68,9 @@ fn as_time_beside(other: &Operand, value: &mut Value) {
 impl Parser<'_> {
     pub(super) fn build_arithmetic(
         &self,
-        left: Value,
+        left: Placed,
         operator: Arithmetic,
-        right: Value,
+        right: Placed,
     ) -> Result<Value> {
         let (span, height) = (left.span.start..right.span.end, 1 + left.height.max(right.height));
         let folded = match (&left.operand, &right.operand) {
@@ -80,19 +80,19 @@ impl Parser<'_> {
             _ => None,
         };
         let operand = Operand::Arithmetic(operator, Box::new([left.operand, right.operand]));
-        self.checked(Value { operand, span, height }, folded)
+        self.checked(Placed { operand, span, height }, folded)
     }
 
-    pub(super) fn build_negation(&self, inner: Value) -> Result<Value> {
+    pub(super) fn build_negation(&self, inner: Placed) -> Result<Value> {
         let folded = match &inner.operand {
             Operand::Constant(constant) => eval::negate(constant.into()),
             _ => None,
         };
         let operand = Operand::Negate(Box::new(inner.operand));
-        self.checked(Value { operand, span: inner.span, height: inner.height + 1 }, folded)
+        self.checked(Placed { operand, span: inner.span, height: inner.height + 1 }, folded)
     }
 
-    fn checked(&self, value: Value, folded: Option<Scalar<'_>>) -> Result<Value> {
+    fn checked(&self, value: Placed, folded: Option<Scalar<'_>>) -> Result<Value> {
         if value.height > DEPTH_MAX {
             return Err(too_deep(value.span));
         }
@@ -101,10 +101,10 @@ impl Parser<'_> {
             let hint = "arithmetic is for numbers, and for times and durations as in @time + 5m";
             return Err(SyntaxError::new(value.span, message, hint));
         }
-        Ok(match folded.and_then(Scalar::to_constant) {
-            Some(constant) => Value { operand: Operand::Constant(constant), height: 0, ..value },
+        Ok(Box::new(match folded.and_then(Scalar::to_constant) {
+            Some(constant) => Placed { operand: Operand::Constant(constant), height: 0, ..value },
             None => value,
-        })
+        }))
     }
 
     pub(super) fn check_degrees(&self, value: Value) -> Result<Value> {
@@ -119,7 +119,7 @@ impl Parser<'_> {
         Ok(value)
     }
 
-    pub(super) fn no_field(&self, left: &Value, span: Range<usize>) -> SyntaxError {
+    pub(super) fn no_field(&self, left: &Placed, span: Range<usize>) -> Box<SyntaxError> {
         let hint = match &left.operand {
             Operand::Constant(Constant::Text(name)) => {
                 let name = super::brief(name);
@@ -134,7 +134,7 @@ impl Parser<'_> {
     }
 
     /// Checks that two sides could ever be compared as one of the `allowed` types.
-    fn check_sides(&self, left: &Value, right: &Value, allowed: Types) -> Result<()> {
+    fn check_sides(&self, left: &Placed, right: &Placed, allowed: Types) -> Result<()> {
         if types(&left.operand) & types(&right.operand) & allowed != 0 {
             return Ok(());
         }
@@ -200,7 +200,7 @@ impl Parser<'_> {
     }
 
     /// `2026-01-01` is 2024, which nobody means.
-    fn check_for_bare_date(&self, value: &Value) -> Result<()> {
+    fn check_for_bare_date(&self, value: &Placed) -> Result<()> {
         let text = &self.source[value.span.clone()];
         let is_date = text.len() == 10 && parse_instant(&format!("{text}T00:00:00Z")).is_some();
         if !is_date {
@@ -240,10 +240,16 @@ impl Parser<'_> {
         /// Each such item gets a copy of the left side.
         const COMPUTED_MAX: usize = 64;
         let (mut constants, mut parts) = (Vec::with_capacity(list.len()), Vec::new());
-        let left_has_field = has_field(&left.operand);
+        // The left side may be large, so it is not walked again for each item.
+        let (left_has_field, left_types) = (has_field(&left.operand), types(&left.operand));
         for mut item in list {
+            if !left_has_field && !has_field(&item.operand) {
+                return Err(self.no_field(&left, self.span_from(left.span.start)));
+            }
             as_time_beside(&left.operand, &mut item);
-            self.check_sides(&left, &item, !0)?;
+            if left_types & types(&item.operand) == 0 {
+                self.check_sides(&left, &item, !0)?;
+            }
             match item.operand {
                 Operand::Constant(constant) if left_has_field => constants.push(constant),
                 _ if parts.len() == COMPUTED_MAX => {

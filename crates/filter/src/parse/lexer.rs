@@ -1,5 +1,6 @@
 //! From a filter's text to tokens. No word is a keyword here: that depends on where it stands.
 
+use super::Result;
 use crate::SyntaxError;
 use std::ops::Range;
 use tidings_event::Number;
@@ -71,7 +72,7 @@ pub(crate) fn is_name_char(c: char) -> bool {
 }
 
 /// All the tokens, with one of [`Kind::End`] last.
-pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>, SyntaxError> {
+pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
     let mut tokens: Vec<Token<'_>> = Vec::with_capacity(32);
     let mut rest = source.trim_start_matches('\u{feff}').trim_start();
     while let Some(first) = rest.chars().next() {
@@ -100,7 +101,7 @@ fn word_length(text: &str) -> usize {
     text.find(|c| !is_name_char(c)).unwrap_or(text.len())
 }
 
-fn quoted(text: &str, start: usize, what: &str) -> Result<usize, SyntaxError> {
+fn quoted(text: &str, start: usize, what: &str) -> Result<usize> {
     let (bytes, mut at) = (text.as_bytes(), 1);
     while let Some(found) = memchr::memchr(bytes[0], &bytes[at..]) {
         at += found + 1;
@@ -118,15 +119,18 @@ fn quoted(text: &str, start: usize, what: &str) -> Result<usize, SyntaxError> {
 }
 
 /// Something that starts like a number: a number, a quantity, or a name such as `2fa`.
-fn numeric(text: &str, start: usize) -> Result<(Kind, usize), SyntaxError> {
+fn numeric(text: &str, start: usize) -> Result<(Kind, usize)> {
     const NEAR_UNITS: [&str; 22] = [
         "sec", "secs", "min", "mins", "hr", "hrs", "hour", "hours", "day", "days", "w", "y", "us",
         "ns", "mi", "miles", "ft", "cm", "k", "kb", "mb", "gb",
     ];
     let bytes = text.as_bytes();
-    let is_part = |(at, c): &(usize, char)| {
-        let exponent =
-            matches!(c, '+' | '-') && matches!(bytes[..*at], [.., b'0'..=b'9', b'e' | b'E']);
+    // One exponent at most, or each `1e` of `1e+1e+…` would be scanned to the filter's end.
+    let mut may_sign = true;
+    let mut is_part = |(at, c): &(usize, char)| {
+        let exponent = matches!(c, '+' | '-')
+            && matches!(bytes[..*at], [.., b'0'..=b'9', b'e' | b'E'])
+            && std::mem::take(&mut may_sign);
         is_name_char(*c) || *c == '.' || exponent
     };
     let length = text.char_indices().find(|part| !is_part(part)).map_or(text.len(), |(at, _)| at);
@@ -136,6 +140,10 @@ fn numeric(text: &str, start: usize) -> Result<(Kind, usize), SyntaxError> {
     }
     if parse_duration(whole).is_some() || length_m(whole).is_some() {
         return Ok((Kind::Quantity, length));
+    }
+    if whole.trim_end_matches(['k', 'm']).parse::<f64>().is_ok_and(|amount| amount > 1e300) {
+        let message = format!("`{}` is too large a number", brief(whole));
+        return Err(SyntaxError::new(start..start + length, message, "if it is text, add quotes"));
     }
     let name = &text[..word_length(text)];
     let unit =
@@ -170,10 +178,10 @@ pub(super) fn number(text: &str) -> Option<Number> {
 pub(super) fn length_m(text: &str) -> Option<Number> {
     let (amount, scale) =
         text.strip_suffix("km").map_or((text.strip_suffix('m')?, 1.0), |km| (km, 1e3));
-    Number::from_f64(number(amount)?.to_f64() * scale)
+    Number::from_f64(number(amount)?.to_f64() * scale).filter(|metres| metres.to_f64().is_finite())
 }
 
-fn sign(text: &str, first: char, start: usize) -> Result<usize, SyntaxError> {
+fn sign(text: &str, first: char, start: usize) -> Result<usize> {
     let fault = |length: usize, hint: &str| {
         let message = format!("`{}` has no meaning here", text[..length].escape_debug());
         Err(SyntaxError::new(start..start + length, message, hint))

@@ -2,6 +2,9 @@
 //!
 //! A `(` may open a condition or a value, so each level of the grammar gives a [`Parsed`] that is
 //! either, and the level that needs one kind asks for it.
+//!
+//! Each `(` costs a dozen frames, and 128 of them must fit a thread's stack even in a debug build,
+//! where every `?` copies its result several times. So whatever those frames pass around is boxed.
 
 mod build;
 mod lexer;
@@ -17,13 +20,13 @@ use lexer::{Kind, Token, brief};
 use std::ops::Range;
 use tidings_event::Place;
 
-type Result<T> = std::result::Result<T, SyntaxError>;
+type Result<T> = std::result::Result<T, Box<SyntaxError>>;
 
 /// Parses a filter. One that is empty matches everything.
-pub fn parse(source: &str) -> Result<Expr> {
+pub fn parse(source: &str) -> std::result::Result<Expr, SyntaxError> {
     parse_whole(source).map_err(|fault| SyntaxError {
         place: Place::of(source.as_bytes(), fault.span.start),
-        ..fault
+        ..*fault
     })
 }
 
@@ -49,7 +52,7 @@ fn parse_whole(source: &str) -> Result<Expr> {
     let parsed = parser.or()?;
     let expr = parser.condition(parsed)?;
     match parser.peek(0).kind {
-        Kind::End => Ok(expr),
+        Kind::End => Ok(*expr),
         _ => Err(parser.unexpected_after_condition()),
     }
 }
@@ -66,9 +69,11 @@ struct Parser<'a> {
     beside_distance: bool,
 }
 
-/// A value, and where it was written.
+type Value = Box<Placed>;
+
+/// An operand, and where it was written.
 #[derive(Clone)]
-struct Value {
+struct Placed {
     operand: Operand,
     span: Range<usize>,
     /// Of the operand's tree, which a long sum deepens with no parentheses.
@@ -76,7 +81,7 @@ struct Value {
 }
 
 enum Parsed {
-    Condition(Expr, Range<usize>),
+    Condition(Box<Expr>, Range<usize>),
     Value(Value),
 }
 
@@ -101,7 +106,7 @@ impl<'a> Parser<'a> {
         if self.eat(spelling) { Ok(()) } else { Err(self.expected(&format!("`{spelling}`"), hint)) }
     }
 
-    fn expected(&self, what: &str, hint: &str) -> SyntaxError {
+    fn expected(&self, what: &str, hint: &str) -> Box<SyntaxError> {
         let token = self.peek(0);
         SyntaxError::new(token.span(), format!("expected {what} but found {}", token.named()), hint)
     }
@@ -145,12 +150,12 @@ impl<'a> Parser<'a> {
         if !self.peek(0).is_any(&signs) {
             return Ok(first);
         }
-        let mut parts = vec![self.condition(first)?];
+        let mut parts = vec![*self.condition(first)?];
         while signs.iter().any(|sign| self.eat(sign)) {
             let next = part(self)?;
-            parts.push(self.condition(next)?);
+            parts.push(*self.condition(next)?);
         }
-        Ok(Parsed::Condition(join(parts), self.span_from(start)))
+        Ok(self.finish(join(parts), start))
     }
 
     fn not(&mut self) -> Result<Parsed> {
@@ -161,14 +166,21 @@ impl<'a> Parser<'a> {
         }
         self.take();
         let expr = if token.is("EXISTS") {
-            self.exists()?
+            self.exists()
         } else if token.is("ANY") {
-            self.any()?
+            self.any()
         } else {
-            let inner = self.nested(Self::not)?;
-            !self.condition(inner)?
+            // `NOT (…)` and `NOT ANY` are one level, which their parenthesis counts.
+            let opens = self.peek(0).is_any(&["(", "ANY"]);
+            let inner = if opens { self.not() } else { self.nested(Self::not) };
+            inner.and_then(|inner| Ok(!*self.condition(inner)?))
         };
-        Ok(Parsed::Condition(expr, self.span_from(token.start)))
+        expr.map(|expr| self.finish(expr, token.start))
+    }
+
+    /// The condition that began at `start`, and ends with the last token taken.
+    fn finish(&self, expr: Expr, start: usize) -> Parsed {
+        Parsed::Condition(Box::new(expr), self.span_from(start))
     }
 
     /// Whether the word here is followed by what only follows a field.
@@ -179,8 +191,13 @@ impl<'a> Parser<'a> {
             Kind::Sign if next.is("-") => !self.peek(0).is("NOT"),
             Kind::Sign => !next.is_any(&["(", ")", "!", "@"]),
             Kind::Word if next.is("IN") => {
-                after.is("CIDR") || after.is("(") && !self.peek(0).is("ANY")
+                // `ANY in (…)` has a condition in its parentheses, and `any IN (…)` has a list.
+                let is_list =
+                    self.peek(4).is_any(&[",", ")"]) && !self.peek(3).is_any(&["true", "false"]);
+                after.is("CIDR") || after.is("(") && (is_list || !self.peek(0).is("ANY"))
             }
+            // `NOT between - 1 > 0` is far less likely.
+            Kind::Word if next.is("BETWEEN") && after.is("-") => self.peek(4).is("AND"),
             Kind::Word if next.is("IS") => after.is_any(&["NULL", "NOT"]),
             Kind::Word if next.is_any(&["STARTS", "ENDS"]) => after.is("WITH"),
             Kind::Word if next.is("NOT") => after.is_any(&predicate::WORDS),
@@ -212,7 +229,7 @@ impl<'a> Parser<'a> {
         self.any_depth += 1;
         let inner = self.parenthesized()?;
         self.any_depth -= 1;
-        Ok(Expr::Any(path, Box::new(self.condition(inner)?)))
+        Ok(Expr::Any(path, self.condition(inner)?))
     }
 
     /// What stands between the `(` just taken and its `)`.
@@ -233,19 +250,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn condition(&self, parsed: Parsed) -> Result<Expr> {
-        let Value { operand, span, .. } = match parsed {
+    fn condition(&self, parsed: Parsed) -> Result<Box<Expr>> {
+        let Placed { operand, span, .. } = match parsed {
             Parsed::Condition(expr, _) => return Ok(expr),
-            Parsed::Value(value) => value,
+            Parsed::Value(value) => *value,
         };
         let (text, next) = (self.text(&span), self.peek(0));
         let stands_alone = next.kind == Kind::End || next.is_any(&["AND", "&&", "OR", "||", ")"]);
         let hint = match operand {
             Operand::Constant(Constant::Bool(true)) if stands_alone => {
-                return Ok(Expr::And(Vec::new()));
+                return Ok(Box::new(Expr::And(Vec::new())));
             }
             Operand::Constant(Constant::Bool(false)) if stands_alone => {
-                return Ok(Expr::Or(Vec::new()));
+                return Ok(Box::new(Expr::Or(Vec::new())));
             }
             _ if !stands_alone => return Err(self.unexpected_after_value(&text)),
             Operand::Field(_) => format!("compare it, as in {text} = true, or write EXISTS {text}"),
@@ -257,7 +274,7 @@ impl<'a> Parser<'a> {
         Err(SyntaxError::new(span, format!("{text} is a value, not a condition"), hint))
     }
 
-    fn unexpected_after_value(&self, value: &str) -> SyntaxError {
+    fn unexpected_after_value(&self, value: &str) -> Box<SyntaxError> {
         let words = ["BETWEEN", "LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS", "MATCHES"];
         let hint = match nearest(self.peek(0).text, words.into_iter()) {
             _ if value.eq_ignore_ascii_case("WHERE") => "leave out the word WHERE".into(),
@@ -270,7 +287,7 @@ impl<'a> Parser<'a> {
         self.expected(&format!("a comparison after {value}"), &hint)
     }
 
-    fn unexpected_after_condition(&self) -> SyntaxError {
+    fn unexpected_after_condition(&self) -> Box<SyntaxError> {
         let token = self.peek(0);
         let hint = match nearest(token.text, ["AND", "OR"].into_iter()) {
             _ if token.is(")") => "remove it, or add its `(`".into(),
@@ -290,7 +307,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn too_deep(span: Range<usize>) -> SyntaxError {
+fn too_deep(span: Range<usize>) -> Box<SyntaxError> {
     let message = format!("the filter is nested deeper than the limit of {DEPTH_MAX} levels");
     SyntaxError::new(span, message, "flatten it: AND, OR and IN take any number of parts")
 }

@@ -1,7 +1,7 @@
 //! Values: literals, paths, arithmetic and functions.
 
 use super::lexer::{self, Kind};
-use super::{Parsed, Parser, Result, Value, too_deep};
+use super::{Parsed, Parser, Placed, Result, Value, too_deep};
 use crate::error::nearest;
 use crate::geo::Point;
 use crate::limits::DEPTH_MAX;
@@ -45,38 +45,47 @@ impl Parser<'_> {
             let first = self.as_value(left)?;
             self.take();
             let second = self.arithmetic(operator.syntax().1)?;
-            left = Parsed::Value(self.build_arithmetic(first, operator, self.as_value(second)?)?);
+            left =
+                Parsed::Value(self.build_arithmetic(*first, operator, *self.as_value(second)?)?);
         }
         Ok(left)
     }
 
     fn primary(&mut self) -> Result<Parsed> {
-        let (token, next) = (self.peek(0), self.peek(1));
+        let start = self.peek(0).start;
         if self.eat("(") {
-            return Ok(match self.parenthesized()? {
-                Parsed::Value(value) => {
-                    Parsed::Value(Value { span: self.span_from(token.start), ..value })
-                }
-                condition => condition,
-            });
+            let mut inner = self.parenthesized()?;
+            match &mut inner {
+                Parsed::Value(value) => value.span = self.span_from(start),
+                Parsed::Condition(_, span) => *span = self.span_from(start),
+            }
+            return Ok(inner);
         }
-        if self.eat("-") || self.eat("+") {
-            let inner = self.nested(Self::primary)?;
-            let inner = Value { span: self.span_from(token.start), ..self.as_value(inner)? };
-            return Ok(Parsed::Value(if token.is("-") {
-                self.build_negation(inner)?
-            } else {
-                inner
-            }));
-        }
-        if token.kind == Kind::Word && next.is("(") {
-            return self.function().map(Parsed::Value);
-        }
+        let value = if self.peek(0).is_any(&["-", "+"]) {
+            self.signed()
+        } else if self.peek(0).kind == Kind::Word && self.peek(1).is("(") {
+            self.function()
+        } else {
+            self.literal_or_field()
+        };
+        value.map(Parsed::Value)
+    }
+
+    fn signed(&mut self) -> Result<Value> {
+        let sign = self.take();
+        let inner = self.nested(Self::primary)?;
+        let mut inner = self.as_value(inner)?;
+        inner.span = self.span_from(sign.start);
+        if sign.is("-") { self.build_negation(*inner) } else { Ok(inner) }
+    }
+
+    fn literal_or_field(&mut self) -> Result<Value> {
+        let start = self.peek(0).start;
         let operand = match self.literal()? {
             Some(constant) => Operand::Constant(constant),
             None => Operand::Field(self.path(self.value_hint())?),
         };
-        Ok(Parsed::Value(Value { operand, span: self.span_from(token.start), height: 0 }))
+        Ok(Box::new(Placed { operand, span: self.span_from(start), height: 0 }))
     }
 
     fn value_hint(&self) -> &'static str {
@@ -178,7 +187,7 @@ impl Parser<'_> {
         }
         let height = 1 + parts.iter().map(|part| part.height).max().unwrap_or(0);
         let operand = Operand::Distance(Box::new(parts.map(|part| part.operand)));
-        Ok(Value { operand, span: self.span_from(name.start), height })
+        Ok(Box::new(Placed { operand, span: self.span_from(name.start), height }))
     }
 
     pub(super) fn path(&mut self, hint: &str) -> Result<Path> {

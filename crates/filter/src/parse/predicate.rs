@@ -55,25 +55,27 @@ impl<'a> Parser<'a> {
     }
 
     fn value_and_test(&mut self) -> Result<Parsed> {
-        let start = self.peek(0).start;
-        let left = match self.arithmetic(0)? {
-            Parsed::Value(value) => value,
-            condition => return Ok(condition),
-        };
-        let token = self.peek(0);
+        match self.arithmetic(0)? {
+            Parsed::Value(left) => self.test(left),
+            condition => Ok(condition),
+        }
+    }
+
+    fn test(&mut self, left: Value) -> Result<Parsed> {
+        let (start, token) = (left.span.start, self.peek(0));
         let (expr, negated) = if let Some((comparison, negated)) = comparison(token) {
             self.take();
             let right = self.value()?;
-            (self.build_relation(left, Relation::Compare(comparison), right)?, negated)
+            (self.build_relation(left, Relation::Compare(comparison), right), negated)
         } else if self.eat("IS") {
-            (self.is_null(left)?, false)
+            (self.is_null(left), false)
         } else if token.is_any(&WORDS) || token.is("NOT") {
             let negated = self.eat("NOT");
-            (self.worded_test(left)?, negated)
+            (self.worded_test(left), negated)
         } else {
             return Ok(Parsed::Value(left));
         };
-        Ok(Parsed::Condition(if negated { !expr } else { expr }, self.span_from(start)))
+        expr.map(|expr| self.finish(if negated { !expr } else { expr }, start))
     }
 
     fn is_null(&mut self, left: Value) -> Result<Expr> {
@@ -106,14 +108,14 @@ impl<'a> Parser<'a> {
             return self.build_between(left, low, high);
         }
         let test = if word.is("IN") && self.eat("CIDR") {
-            self.network()?
+            self.network()
         } else if word.is("IN") {
             let list = self.list()?;
             return self.build_in(left, list);
         } else if word.is("MATCHES") {
-            self.regex()?
+            self.regex()
         } else if word.is_any(&["LIKE", "ILIKE"]) {
-            self.like(word.is("ILIKE"))?
+            self.like(word.is("ILIKE"))
         } else {
             let relation = match word {
                 _ if word.is("CONTAINS") => Relation::Contains,
@@ -126,7 +128,7 @@ impl<'a> Parser<'a> {
             let right = self.value()?;
             return self.build_relation(left, relation, right);
         };
-        self.build_text_test(left, test)
+        test.and_then(|test| self.build_text_test(left, test))
     }
 
     fn list(&mut self) -> Result<Vec<Value>> {
