@@ -1,0 +1,10 @@
+//! The filter language, from outside. Most cases are data, in `../cases`.
+#![allow(clippy::unwrap_used)]
+
+mod errors;
+mod explanations;
+mod limits;
+mod manual;
+mod meaning;
+mod random;
+mod support;

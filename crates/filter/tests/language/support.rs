@@ -1,0 +1,56 @@
+//! Making events, and evaluating filters on them down every path.
+
+use tidings_event::body::{Document, Paths};
+use tidings_event::{EventBuf, View, file};
+use tidings_filter::eval::Scope;
+use tidings_filter::explain::{Explanation, explain};
+use tidings_filter::{Expr, Truth, parse};
+
+/// The event that `tidings match` reads from a file with this text.
+pub fn event_from_file(text: &str) -> EventBuf {
+    file::Reader::new(text.as_bytes()).next_item().unwrap().unwrap().event.clone()
+}
+
+fn with_view<T>(event: &EventBuf, wanted: Option<&Paths>, look: impl FnOnce(&View<'_>) -> T) -> T {
+    let (event, mut document) = (event.as_event(), Document::default());
+    look(&View::new(event, None, document.read(&event, wanted)))
+}
+
+pub fn explanation(expr: &Expr, event: &EventBuf) -> Explanation {
+    with_view(event, None, |view| explain(expr, view))
+}
+
+/// The filter's truth, which must be the same on the whole body, on just the paths that the filter
+/// names, and in its explanation.
+pub fn truth(expr: &Expr, event: &EventBuf) -> Truth {
+    let mut paths = Paths::default();
+    expr.body_paths(&mut |path| {
+        paths.want(path.keys());
+    });
+    let [whole, narrow] = [None, Some(&paths)]
+        .map(|wanted| with_view(event, wanted, |view| expr.evaluate(Scope::of(view))));
+    assert_eq!(narrow, whole, "on its own paths: {expr}");
+    assert_eq!(explanation(expr, event).truth, whole, "as explained: {expr}");
+    whole
+}
+
+pub fn assert_round_trip(expr: &Expr) {
+    let printed = expr.to_string();
+    assert_eq!(parse(&printed).as_ref(), Ok(expr), "printed as {printed}");
+}
+
+/// The lines of a case file that are neither comments nor blank.
+pub fn case_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// Runs every case before it fails, so that one run shows all that is wrong.
+pub fn check_all<T>(
+    cases: impl IntoIterator<Item = T>,
+    check: impl FnMut(T) -> Result<(), String>,
+) {
+    let outcomes: Vec<_> = cases.into_iter().map(check).collect();
+    assert!(!outcomes.is_empty(), "there are no cases");
+    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "{} cases fail:\n{}", failures.len(), failures.join("\n"));
+}
