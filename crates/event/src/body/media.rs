@@ -32,7 +32,7 @@ fn stated_format(content_type: &str) -> Format {
     }
 }
 
-pub(crate) fn is_json_type(content_type: &str) -> bool {
+pub fn is_json_type(content_type: &str) -> bool {
     stated_format(content_type) == Format::Json
 }
 

@@ -176,7 +176,7 @@ impl Finds<'_, '_> {
     fn remove_repeats(&mut self) {
         self.buckets[self.start..].sort_unstable_by_key(|bucket| std::ptr::from_ref(*bucket));
         let mut kept = self.start + 1;
-        for index in kept..self.buckets.len() {
+        for index in self.start + 1..self.buckets.len() {
             if !std::ptr::eq(self.buckets[index], self.buckets[kept - 1]) {
                 self.buckets[kept] = self.buckets[index];
                 kept += 1;

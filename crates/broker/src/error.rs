@@ -1,0 +1,43 @@
+//! Why the broker refused something.
+
+use crate::limits::SUBSCRIPTIONS_MAX;
+use tidings_event::Invalid;
+use tidings_filter::SyntaxError;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Filter(#[from] SyntaxError),
+    /// A parameter that can't be understood.
+    #[error("{0}")]
+    Request(String),
+    #[error("this connection has no subscription {0}")]
+    UnknownSubscription(u32),
+    #[error(
+        "this connection already has a subscription {0}; choose another id, or change that one"
+    )]
+    SubscriptionExists(u32),
+    #[error(
+        "this connection has reached the limit of {SUBSCRIPTIONS_MAX} subscriptions; open another"
+    )]
+    TooManySubscriptions,
+    #[error("the server is stopping; try again once it is back")]
+    Unavailable,
+}
+
+impl Error {
+    /// The stable name of this kind of error, which clients see.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid(invalid) => invalid.code(),
+            Self::Filter(_) => "invalid_filter",
+            Self::Request(_) => "invalid_request",
+            Self::UnknownSubscription(_) => "unknown_subscription",
+            Self::SubscriptionExists(_) => "subscription_exists",
+            Self::TooManySubscriptions => "too_many_subscriptions",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}

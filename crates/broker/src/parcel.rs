@@ -1,0 +1,108 @@
+//! A batch on its way to sessions, and one event of it as a gateway gets it.
+
+use std::sync::{Arc, OnceLock};
+use tidings_event::cloudevents::Writer;
+use tidings_event::{Batch, Event, Stamp};
+use tidings_store::Entry;
+
+/// About what an envelope adds to an event in JSON.
+const ENVELOPE_BYTES: usize = 256;
+
+/// One event of a parcel, for one version of a subscription.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hit {
+    pub index: u32,
+    pub version: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// Its hits may be for versions that had not started yet, or had ended.
+    Live {
+        /// Several sessions have it.
+        shared: bool,
+    },
+    Log,
+    Gap,
+}
+
+type Lines = Box<[OnceLock<Box<[u8]>>]>;
+
+#[derive(Debug)]
+pub(crate) struct Parcel {
+    pub entry: Arc<Entry>,
+    pub source: Source,
+    /// Each event as JSON, from the first session that needed it. The log doesn't keep this.
+    lines: OnceLock<Lines>,
+}
+
+impl Parcel {
+    pub fn new(entry: Arc<Entry>, source: Source) -> Arc<Self> {
+        Arc::new(Self { entry, source, lines: OnceLock::new() })
+    }
+
+    fn is_shared(&self) -> bool {
+        self.source == Source::Live { shared: true }
+    }
+
+    /// The memory that it may come to hold.
+    pub fn size_bytes(&self) -> usize {
+        let lines = if self.is_shared() { self.entry.batch.len() * ENVELOPE_BYTES } else { 0 };
+        self.entry.size_bytes() + lines
+    }
+}
+
+/// An event, and the subscriptions of one session that it is for.
+#[derive(Debug, Clone, Copy)]
+pub struct Delivery<'a> {
+    pub(crate) parcel: &'a Parcel,
+    /// The event's place in [`Self::batch`].
+    pub index: usize,
+    /// At least one.
+    pub subscriptions: &'a [u32],
+}
+
+impl<'a> Delivery<'a> {
+    #[inline]
+    pub fn batch(&self) -> &'a Batch {
+        &self.parcel.entry.batch
+    }
+
+    /// The stamp of the batch's first event.
+    #[inline]
+    pub fn batch_stamp(&self) -> Stamp<'a> {
+        self.parcel.entry.stamp()
+    }
+
+    pub fn event(&self) -> Event<'a> {
+        self.batch().event(self.index)
+    }
+
+    pub fn stamp(&self) -> Stamp<'a> {
+        self.batch_stamp().offset(self.index as u64)
+    }
+
+    /// Whether this is the broker's word that events were missed.
+    pub fn is_gap(&self) -> bool {
+        self.parcel.source == Source::Gap
+    }
+
+    /// Appends the event as a structured CloudEvent, which is encoded once for all sessions.
+    pub fn write_json(&self, writer: &mut Writer, out: &mut Vec<u8>) {
+        if !self.parcel.is_shared() {
+            return writer.write(&self.event(), &self.stamp(), out);
+        }
+        let lines = self
+            .parcel
+            .lines
+            .get_or_init(|| (0..self.batch().len()).map(|_| OnceLock::new()).collect());
+        let start = out.len();
+        let line = lines[self.index].get_or_init(|| {
+            writer.write(&self.event(), &self.stamp(), out);
+            out[start..].into()
+        });
+        if out.len() == start {
+            out.extend_from_slice(line);
+        }
+    }
+}

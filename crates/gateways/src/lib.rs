@@ -1,0 +1,23 @@
+//! Internal to Tidings: no stable API. Programs should use `tidings-client`.
+//!
+//! The protocols that clients speak. Each only translates to and from the broker's API, and knows
+//! nothing of the store, the index or the others.
+
+mod answer;
+pub mod http;
+mod problem;
+mod websocket;
+
+use std::time::Duration;
+
+/// How long a stream may be quiet before it shows a sign of life.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// About how much goes out in one write.
+const WRITE_BYTES: usize = 128 << 10;
+
+/// Runs work on `bytes` of input. If that could take long, this thread's other connections move to
+/// another thread first.
+fn sized_work<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    const LONG_BYTES: usize = 1 << 20;
+    if bytes > LONG_BYTES { tokio::task::block_in_place(work) } else { work() }
+}

@@ -1,0 +1,117 @@
+//! What is on its way to a WebSocket client: answers, and events in its framing.
+
+use super::Framing;
+use crate::WRITE_BYTES;
+use futures_util::{Sink, SinkExt};
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::task::{Poll, ready};
+use tidings_broker::Session;
+use tidings_event::cloudevents::Writer;
+use tidings_event::frame::DeliveryWriter;
+use tokio_tungstenite::tungstenite::{Error, Message};
+
+/// With this many bytes of answers unsent, the client's requests are left unread.
+const ANSWERS_BYTES_MAX: usize = 8 << 20;
+
+pub(super) struct Outgoing {
+    framing: Framing,
+    messages: VecDeque<Message>,
+    /// Of the answers since everything was last sent.
+    answers_bytes: usize,
+    is_flushed: bool,
+    writer: Writer,
+    /// The size of the last compact message, which is the best guess at the next.
+    last_bytes: usize,
+}
+
+fn until_full(bytes: usize) -> ControlFlow<()> {
+    if bytes < WRITE_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
+
+impl Outgoing {
+    pub fn new(framing: Framing) -> Self {
+        let (messages, writer) = Default::default();
+        Self { framing, messages, answers_bytes: 0, is_flushed: true, writer, last_bytes: 0 }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_flushed
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.answers_bytes < ANSWERS_BYTES_MAX
+    }
+
+    pub fn push(&mut self, message: Message) {
+        self.is_flushed = false;
+        self.messages.push_back(message);
+    }
+
+    pub fn push_answer(&mut self, answer: String) {
+        self.answers_bytes += answer.len();
+        self.push(Message::text(answer));
+    }
+
+    /// Takes one write's worth of events from the session.
+    pub fn push_events(&mut self, session: &mut Session) {
+        match self.framing {
+            Framing::Compact => self.push_compact(session),
+            Framing::Json => self.push_json(session),
+        }
+    }
+
+    fn push_compact(&mut self, session: &mut Session) {
+        let mut message = DeliveryWriter::with_capacity(self.last_bytes.min(WRITE_BYTES) + 4096);
+        session.take(|delivery| {
+            message.push(
+                &delivery.batch_stamp(),
+                delivery.batch(),
+                delivery.index,
+                delivery.subscriptions,
+            );
+            until_full(message.size_bytes())
+        });
+        self.last_bytes = message.size_bytes();
+        if let Some(bytes) = message.finish() {
+            self.push(Message::binary(bytes));
+        }
+    }
+
+    fn push_json(&mut self, session: &mut Session) {
+        let mut bytes = 0;
+        session.take(|delivery| {
+            let mut out = Vec::with_capacity(delivery.batch().record(delivery.index).len() + 384);
+            out.extend_from_slice(br#"{"op":"event","subscriptions":"#);
+            for (index, id) in delivery.subscriptions.iter().enumerate() {
+                out.push(if index == 0 { b'[' } else { b',' });
+                out.extend_from_slice(itoa::Buffer::new().format(*id).as_bytes());
+            }
+            out.extend_from_slice(br#"],"event":"#);
+            delivery.write_json(&mut self.writer, &mut out);
+            out.push(b'}');
+            bytes += out.len();
+            self.push(Message::text(String::from_utf8(out).expect("events are written as UTF-8")));
+            until_full(bytes)
+        });
+    }
+
+    /// Sends everything. It can be cancelled, and goes on where it was.
+    pub async fn send(
+        &mut self,
+        sink: &mut (impl Sink<Message, Error = Error> + Unpin),
+    ) -> Result<(), Error> {
+        std::future::poll_fn(|context| {
+            while !self.messages.is_empty() {
+                ready!(sink.poll_ready_unpin(context))?;
+                self.messages
+                    .pop_front()
+                    .map_or(Ok(()), |message| sink.start_send_unpin(message))?;
+            }
+            ready!(sink.poll_flush_unpin(context))?;
+            (self.is_flushed, self.answers_bytes) = (true, 0);
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+}
