@@ -1,24 +1,36 @@
 //! The least of a Tidings client: a WebSocket in the compact framing, with one batch a write.
+//!
+//! Like the NATS client, it is written by hand and reads in place. A WebSocket library's extra copies
+//! cost the load more than the server spends, and then the race measures the load.
 
 use super::load::{self, Digest, READ_BUFFER_BYTES};
 use crate::engines::ours::TOPIC;
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::json;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use tidings_event::frame::{DeliveryReader, Publish, SUBPROTOCOL};
 use tidings_event::{Batch, Event};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Message};
 
 /// Requests to subscribe that are sent before their answers are read.
 const SUBSCRIBES_IN_FLIGHT: usize = 500;
 
+// The first bytes of frames that hold a whole message. The server sends no fragments.
+const TEXT: u8 = 0x81;
+const BINARY: u8 = 0x82;
+const PING: u8 = 0x89;
+const PONG: u8 = 0x8A;
+const MASKED: u8 = 0x80;
+
+#[derive(Debug)]
 pub struct Connection {
-    socket: WebSocketStream<TcpStream>,
+    stream: TcpStream,
+    /// What was read and is not yet a whole frame.
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
     batch: Batch,
     /// Requests that the server has not answered yet.
     unanswered: usize,
@@ -31,45 +43,108 @@ struct Answer<'a> {
 
 impl Connection {
     async fn open(address: SocketAddr) -> Result<Self> {
-        let request = ClientRequestBuilder::new(format!("ws://{address}/v1/ws").parse()?)
-            .with_sub_protocol(SUBPROTOCOL);
-        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
-        let stream = load::connect(address).await?;
-        let (socket, _) =
-            tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await?;
-        Ok(Self { socket, batch: Batch::default(), unanswered: 0 })
+        let mut stream = load::connect(address).await?;
+        let request = format!(
+            "GET /v1/ws HTTP/1.1\r\nHost: {address}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+             Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\
+             Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n\r\n"
+        );
+        stream.write_all(request.as_bytes()).await?;
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head.push(stream.read_u8().await?.into());
+        }
+        let upgraded = head.starts_with("HTTP/1.1 101") && head.contains(SUBPROTOCOL);
+        ensure!(upgraded, "Tidings refused a compact WebSocket:\n{head}");
+        let incoming = Vec::with_capacity(READ_BUFFER_BYTES);
+        Ok(Self { stream, incoming, outgoing: Vec::new(), batch: Batch::default(), unanswered: 0 })
     }
 
-    /// The next message that is not a ping or a pong.
-    async fn message(&mut self) -> Result<Message> {
-        loop {
-            match self.socket.next().await.context("Tidings closed the connection")?? {
-                Message::Ping(_) | Message::Pong(_) => {}
-                message => return Ok(message),
+    async fn flush(&mut self) -> Result<()> {
+        self.stream.write_all(&self.outgoing).await?;
+        self.outgoing.clear();
+        Ok(())
+    }
+
+    /// Waits for some bytes, and takes the whole frames.
+    async fn receive(&mut self, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let read = self.stream.read_buf(&mut self.incoming).await?;
+        self.take_frames(read, each)?;
+        self.flush().await
+    }
+
+    /// Counts answers, replies to pings, and hands over each delivery.
+    fn take_frames(
+        &mut self,
+        read: usize,
+        mut each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        ensure!(read > 0, "Tidings closed the connection");
+        let mut rest = &self.incoming[..];
+        while let Some((kind, payload, after)) = split_frame(rest) {
+            match kind {
+                BINARY => each(payload)?,
+                PING => put_frame(&mut self.outgoing, PONG, &[payload]),
+                TEXT if self.unanswered > 0 && is_success(payload) => self.unanswered -= 1,
+                _ => {
+                    bail!("Tidings sent the frame {kind:#x}: {}", String::from_utf8_lossy(payload))
+                }
             }
+            rest = after;
         }
-    }
-
-    async fn answer(&mut self, op: &str) -> Result<()> {
-        let message = self.message().await?;
-        let answer = serde_json::from_str::<Answer<'_>>(message.to_text().unwrap_or_default());
-        ensure!(answer.is_ok_and(|answer| answer.op == op), "expected `{op}`, but got {message}");
-        self.unanswered -= 1;
+        self.incoming.drain(..self.incoming.len() - rest.len());
         Ok(())
     }
 
-    async fn all_answers(&mut self, op: &str) -> Result<()> {
-        self.socket.flush().await?;
+    async fn all_answers(&mut self) -> Result<()> {
+        self.flush().await?;
         while self.unanswered > 0 {
-            self.answer(op).await?;
+            self.receive(unasked).await?;
         }
         Ok(())
     }
+}
 
-    async fn request(&mut self, message: Message) -> Result<()> {
-        self.unanswered += 1;
-        Ok(self.socket.feed(message).await?)
-    }
+fn unasked(_: &[u8]) -> Result<()> {
+    bail!("events came unasked")
+}
+
+fn is_success(answer: &[u8]) -> bool {
+    let answer = serde_json::from_slice::<Answer<'_>>(answer);
+    answer.is_ok_and(|answer| matches!(answer.op, "published" | "subscribed"))
+}
+
+/// A frame's first byte, its payload and what follows it, if it is all there.
+fn split_frame(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
+    let ([kind, short], rest) = bytes.split_first_chunk()?;
+    let (length, rest) = match short {
+        126 => {
+            rest.split_first_chunk().map(|(two, rest)| (u16::from_be_bytes(*two).into(), rest))?
+        }
+        127 => rest.split_first_chunk().map(|(eight, rest)| (u64::from_be_bytes(*eight), rest))?,
+        _ => (u64::from(*short), rest),
+    };
+    let (payload, after) = rest.split_at_checked(length as usize)?;
+    Some((*kind, payload, after))
+}
+
+/// Adds a frame under a random mask, which the server must undo as it would for any client.
+fn put_frame(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let (short, extra_bytes) = match length {
+        ..126 => (length as u8, 0),
+        126..65_536 => (126, 2),
+        _ => (127, 8),
+    };
+    let mask = fastrand::u32(1..);
+    out.extend_from_slice(&[kind, MASKED | short]);
+    out.extend_from_slice(&(length as u64).to_be_bytes()[8 - extra_bytes..]);
+    out.extend_from_slice(&mask.to_ne_bytes());
+    let start = out.len();
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    let (words, tail) = out[start..].as_chunks_mut();
+    words.iter_mut().for_each(|word| *word = (u32::from_ne_bytes(*word) ^ mask).to_ne_bytes());
+    tail.iter_mut().zip(mask.to_ne_bytes()).for_each(|(byte, mask)| *byte ^= mask);
 }
 
 impl load::Publisher for Connection {
@@ -83,21 +158,19 @@ impl load::Publisher for Connection {
     }
 
     async fn write(&mut self) -> Result<()> {
-        let publish =
-            Publish { reference: 0, idempotency_key: None, records: self.batch.records() };
-        self.request(Message::binary(publish.write())).await?;
+        let head = Publish { reference: 0, idempotency_key: None, records: &[] }.write();
+        put_frame(&mut self.outgoing, BINARY, &[&head, self.batch.records()]);
         self.batch.clear();
-        self.socket.flush().await?;
-        while self.unanswered > 0
-            && let Some(answered) = self.answer("published").now_or_never()
-        {
-            answered?;
+        self.unanswered += 1;
+        self.flush().await?;
+        match self.stream.try_read_buf(&mut self.incoming) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
+            read => self.take_frames(read?, unasked),
         }
-        Ok(())
     }
 
     async fn settle(&mut self) -> Result<()> {
-        self.all_answers("published").await
+        self.all_answers().await
     }
 }
 
@@ -109,24 +182,24 @@ impl load::Subscriber for Connection {
             if let Some(filter) = filters.get(id) {
                 request["where"] = json!(filter);
             }
-            this.request(Message::text(request.to_string())).await?;
+            put_frame(&mut this.outgoing, TEXT, &[request.to_string().as_bytes()]);
+            this.unanswered += 1;
             if this.unanswered == SUBSCRIBES_IN_FLIGHT {
-                this.all_answers("subscribed").await?;
+                this.all_answers().await?;
             }
         }
-        this.all_answers("subscribed").await?;
+        this.all_answers().await?;
         Ok(this)
     }
 
     async fn read(&mut self, mut each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()> {
-        let delivery = match self.message().await? {
-            Message::Binary(delivery) => delivery,
-            other => bail!("expected events, but got {other}"),
+        let events = |delivery: &[u8]| {
+            for delivered in DeliveryReader::new(delivery)? {
+                let delivered = delivered?;
+                each(delivered.event.body, Digest::of(delivered.subscriptions()))?;
+            }
+            Ok(())
         };
-        for delivered in DeliveryReader::new(&delivery)? {
-            let delivered = delivered?;
-            each(delivered.event.body, Digest::of(delivered.subscriptions()))?;
-        }
-        Ok(())
+        self.receive(events).await
     }
 }
