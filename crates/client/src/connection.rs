@@ -2,12 +2,13 @@
 //! sending never keeps a request from going out, nor the other way round.
 
 use crate::exchange::{self, Exchange};
-use crate::server::Socket;
+use crate::socket::Socket;
 use crate::{Delivery, Error, protocol};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::{Notify, mpsc};
 use tokio_tungstenite::tungstenite::error::ProtocolError;
@@ -27,12 +28,13 @@ pub(crate) fn spawn(
     let ending = Ending(exchange);
     tokio::spawn(async move {
         let exchange = &*ending.0;
+        let heard = Arc::clone(&socket.get_ref().heard);
         let (sink, stream) = socket.split();
         let ping = Notify::new();
         let error = tokio::select! {
             // A close frame says more than the failed write that follows from it.
             biased;
-            Err(error) = read(stream, exchange, &ping, silence_max) => error,
+            Err(error) = read(stream, exchange, &heard, &ping, silence_max) => error,
             written = write(sink, requests, exchange, &ping) => {
                 lost(written.err().unwrap_or(tungstenite::Error::ConnectionClosed))
             }
@@ -55,15 +57,17 @@ impl Drop for Ending {
 async fn read(
     mut stream: SplitStream<Socket>,
     exchange: &Exchange,
+    heard: &AtomicBool,
     ping: &Notify,
     silence_max: Duration,
 ) -> Result<Infallible, Error> {
     let mut silent_spells = 0;
     loop {
         exchange.room().await?;
+        heard.store(false, Ordering::Relaxed);
         let Ok(next) = tokio::time::timeout(silence_max / SILENT_SPELLS_MAX, stream.next()).await
         else {
-            silent_spells += 1;
+            silent_spells = if heard.load(Ordering::Relaxed) { 0 } else { silent_spells + 1 };
             if silent_spells == SILENT_SPELLS_MAX {
                 return Err(Error::Disconnected(format!("nothing came for {silence_max:?}")));
             }

@@ -38,6 +38,7 @@ mod exchange;
 mod follower;
 mod protocol;
 mod server;
+mod socket;
 mod subscription;
 
 pub use batch::{Batch, Message};

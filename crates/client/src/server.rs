@@ -2,6 +2,7 @@
 
 use crate::Error;
 use crate::protocol::Problem;
+use crate::socket::{Socket, Watched};
 use std::time::Duration;
 use std::{fmt, io};
 use tidings_event::frame::SUBPROTOCOL;
@@ -10,14 +11,12 @@ use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::http::{HeaderValue, Uri, header};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::{WebSocketStream, client_async_with_config, tungstenite};
+use tokio_tungstenite::{client_async_with_config, tungstenite};
 
 const DEFAULT_PORT: u16 = 7410;
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
 /// Three of the server's own pings.
 const DEFAULT_SILENCE_MAX: Duration = Duration::from_secs(45);
-
-pub(crate) type Socket = WebSocketStream<TcpStream>;
 
 /// How to reach a server.
 #[derive(Debug, Clone)]
@@ -81,7 +80,7 @@ impl Server {
         Ok(self)
     }
 
-    /// Gives a connection up when no message has come for this long, not even the answer to a
+    /// Gives a connection up when nothing has come for this long, not even the answer to a
     /// ping. The default is 45 seconds.
     #[must_use]
     pub fn silence_max(mut self, silence_max: Duration) -> Self {
@@ -110,7 +109,7 @@ impl Server {
             .await
             .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
             .map_err(|cause| self.unreachable(cause))?;
-        match client_async_with_config(request, stream, Some(config)).await {
+        match client_async_with_config(request, Watched::new(stream), Some(config)).await {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(response)) => {
                 let body = response.body().as_deref().unwrap_or_default();
