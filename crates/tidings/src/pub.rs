@@ -5,6 +5,7 @@ use crate::output::Output;
 use crate::remote::{self, Remote};
 use crate::{Status, report};
 use anyhow::{Context, bail};
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -40,7 +41,7 @@ pub struct Args {
     attribute: Vec<(String, String)>,
 
     /// Store the event once, however often it is published with this key
-    #[arg(long, value_name = "KEY", conflicts_with = "file")]
+    #[arg(long, value_name = "KEY", value_parser = NonEmpty::new(), conflicts_with = "file")]
     idempotency_key: Option<String>,
 
     #[command(flatten)]

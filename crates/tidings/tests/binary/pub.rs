@@ -34,6 +34,7 @@ fn what_cannot_be_published_is_refused_with_the_mend() {
         (&["t", "{", "--content-type", "application/json"], "broken JSON"),
         (&["t", "x", "--attribute", "type"], "NAME=VALUE"),
         (&["t", "x", "--attribute", "X-Y=1"], "letters a to z"),
+        (&["t", "x", "--idempotency-key", ""], "a value is required"),
         (&["t", "x", "--file", "-"], "cannot be used with"),
         (&["t", "--file", "absent.jsonl"], "can't read absent.jsonl"),
     ] {
