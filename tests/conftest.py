@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.server import ROOT, Server  # noqa: E402
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def data():
+    """The folder of public data."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test fails CI: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))

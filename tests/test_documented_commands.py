@@ -1,0 +1,84 @@
+"""The commands in the README and the HTTP manual, run by a shell as they are written.
+
+Only the server's address is changed, to that of the test's own.
+"""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+
+from support.clients import PATIENCE_S
+from support.metrics import wait_for_metrics
+from support.server import BINARY, ENVIRONMENT, ROOT
+
+FIRST_ORDER = {"id": 7, "total": 250, "region": "eu"}
+
+
+def commands(page, heading):
+    section = (ROOT / page).read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)).splitlines()
+
+
+def shell(server, command):
+    """The arguments for `subprocess` that run the command."""
+    command = command.replace("localhost:7410", server.address)
+    assert "7410" not in command.replace(server.address, "")
+    variables = {"PATH": f"{BINARY.parent}:{ENVIRONMENT['PATH']}", "TIDINGS_SERVER": server.address}
+    return {
+        "args": ["bash", "-c", command],
+        "cwd": ROOT,
+        "env": ENVIRONMENT | variables,
+        "stdout": subprocess.PIPE,
+        "text": True,
+    }
+
+
+def run(server, command, status=0):
+    done = subprocess.run(**shell(server, command), timeout=PATIENCE_S)
+    assert done.returncode == status, command
+    return done.stdout
+
+
+@contextmanager
+def subscriber(server, command, count):
+    """Runs the command in the background, and fills a list with the first bodies it prints."""
+    bodies = []
+    with subprocess.Popen(**shell(server, f"exec {command}")) as process:
+        try:
+            wait_for_metrics(server, subscriptions=1)
+            yield bodies
+            wait_for_metrics(server, events_delivered_total=count)
+            lines = filter(str.strip, process.stdout)
+            bodies.extend(json.loads(next(lines))["data"] for _ in range(count))
+        finally:
+            process.kill()
+
+
+def parse_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_the_quick_start(server):
+    sub, arrives, does_not, why, pub, past, match = commands("README.md", "Quick start")
+    orders = parse_lines((ROOT / "examples" / "orders.jsonl").read_text("utf-8"))
+    wanted = [order for order in orders if order["total"] > 100 and order["region"] == "eu"]
+
+    with subscriber(server, sub, 1 + len(wanted)) as received:
+        run(server, arrives)
+        run(server, does_not)
+        assert "total is 40, needs > 100" in run(server, why, status=1)
+        run(server, pub)
+    assert received == [FIRST_ORDER, *wanted]
+
+    large = [order for order in orders if order["total"] > 500]
+    assert [event["data"] for event in parse_lines(run(server, past))] == large != []
+    dear = [o for o in orders if any(i["price"] > 100 and i["qty"] >= 2 for i in o["items"])]
+    assert parse_lines(run(server, match)) == dear != []
+
+
+def test_the_http_manual(server):
+    [publish], [subscribe] = (commands("docs/http.md", part) for part in ("Publish", "Subscribe"))
+    with subscriber(server, subscribe, 1) as received:
+        run(server, publish)
+    assert received == [FIRST_ORDER]
