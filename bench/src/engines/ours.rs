@@ -44,6 +44,8 @@ impl Ours {
 
 impl Engine for Ours {
     fn answer(&mut self, events: &[Vec<u8>], answers: &mut Answers) -> Result<()> {
+        // The server tunes on another thread. Here it takes its time from matching.
+        self.index.tune();
         let snapshot = self.index.snapshot();
         for body in events {
             snapshot.each_match(&Event::new(TOPIC, body), None, &mut self.scratch, |member| {

@@ -5,11 +5,14 @@ use crate::commit::Member;
 use crate::{Core, Selection};
 use hashbrown::HashMap;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use tidings_matcher::{Editor, TermId};
 use tokio::sync::oneshot;
 
 /// Changes made together.
 const GROUP_MAX: usize = 1024;
+/// How often the index is asked whether it has anything to tune.
+const TUNE_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -33,9 +36,18 @@ pub(crate) fn spawn(core: Arc<Core>) -> std::io::Result<mpsc::Sender<Change>> {
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("tidings-changes".into()).spawn(move || {
         let mut terms = Terms::default();
-        while let Ok(first) = receiver.recv() {
-            let group = [first].into_iter().chain(receiver.try_iter().take(GROUP_MAX)).collect();
-            apply(&core, &mut terms, group);
+        loop {
+            match receiver.recv_timeout(TUNE_EVERY) {
+                Ok(first) => {
+                    let others = receiver.try_iter().take(GROUP_MAX);
+                    apply(&core, &mut terms, [first].into_iter().chain(others).collect());
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            }
+            if let moved @ 1.. = core.index.tune() {
+                tracing::debug!(moved, "filed subscriptions anew, by what recent events show");
+            }
         }
     })?;
     Ok(sender)

@@ -3,7 +3,8 @@
 //! Readers use the active copy. The writer edits the other, makes it the active one, waits for the
 //! readers that are still on the old one, and repeats its edits there.
 
-use crate::read::{self, Scratch};
+use crate::read::Scratch;
+use crate::sample::Sampler;
 use crate::tables::Tables;
 use crate::write::{Catalog, Editor};
 use foldhash::fast::RandomState;
@@ -16,6 +17,7 @@ pub struct Index {
     copies: [RwLock<Tables>; 2],
     active: AtomicUsize,
     catalog: Mutex<Catalog>,
+    sampler: Sampler,
 }
 
 impl Default for Index {
@@ -25,6 +27,7 @@ impl Default for Index {
             copies: [(); 2].map(|()| RwLock::new(Tables::new(hasher.clone()))),
             active: AtomicUsize::new(0),
             catalog: Mutex::default(),
+            sampler: Sampler::default(),
         }
     }
 }
@@ -37,8 +40,22 @@ impl Index {
         let old = self.active.load(Ordering::SeqCst);
         let result = edit(&mut Editor::new(&mut catalog, &mut self.copies[1 - old].write()));
         self.active.store(1 - old, Ordering::SeqCst);
-        catalog.repeat_edits(&mut self.copies[old].write());
+        catalog.repeat_edits(&mut self.copies[old].write(), &self.copies[1 - old].read());
         result
+    }
+
+    /// Files terms anew by what recent events show, if matching has been costly enough for that to
+    /// pay, and gives how many moved. It never changes what matches. Call it now and then: mostly it
+    /// returns at once, and otherwise it is a [`Self::change`].
+    pub fn tune(&self) -> usize {
+        /// Once little moves, matching gets this many times the effort that tuning does.
+        const MATCHING_PER_TUNING: usize = 200;
+        let Some(samples) = self.sampler.take() else { return 0 };
+        let tuned = self.change(|editor| editor.tune(&samples));
+        let is_settled = tuned.moved * 4 <= tuned.looked_at;
+        let share = if is_settled { MATCHING_PER_TUNING } else { 0 };
+        self.sampler.resume_after(tuned.effort.saturating_mul(share));
+        tuned.moved
     }
 
     /// The subscriptions as they are now. Hold it for a batch of events, and no longer.
@@ -49,7 +66,7 @@ impl Index {
             if let Some(tables) = self.copies[active].try_read()
                 && self.active.load(Ordering::SeqCst) == active
             {
-                return Snapshot { tables };
+                return Snapshot { tables, sampler: &self.sampler };
             }
             std::hint::spin_loop();
         }
@@ -65,6 +82,7 @@ impl Index {
 #[derive(Debug)]
 pub struct Snapshot<'a> {
     tables: RwLockReadGuard<'a, Tables>,
+    sampler: &'a Sampler,
 }
 
 impl Snapshot<'_> {
@@ -77,8 +95,11 @@ impl Snapshot<'_> {
         scratch: &mut Scratch,
         mut found: impl FnMut(u64),
     ) {
-        for term in read::matching_terms(&self.tables, event, stamp, scratch) {
-            self.tables.members.each(*term, &mut found);
+        for matched in scratch.matching(&self.tables, event, stamp) {
+            self.tables.members.each(matched.term(), &mut found);
+        }
+        if scratch.tally.is_due() {
+            self.sampler.offer(&mut scratch.tally, event, stamp);
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) enum Kind {
     Absent,
     /// The field meets an array.
     Fanned,
+    /// Of no field: a bucket that takes another's overflow, and is reached whenever that one is.
+    Annexe,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,8 +80,13 @@ impl Key {
         }
     }
 
-    pub fn field(&self) -> u32 {
-        self.field_and_end >> 1
+    pub fn annexe(number: usize) -> Self {
+        // The table wants its keys spread over all their bits.
+        Self::new(0, Kind::Annexe, 0, (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+    }
+
+    pub fn field(&self) -> Option<u32> {
+        (self.kind != Kind::Annexe).then_some(self.field_and_end >> 1)
     }
 
     /// In a list of routes, whether this key is the last of one.
@@ -185,7 +192,7 @@ pub(crate) fn hash_network(hasher: &RandomState, address: IpAddr, level: u16) ->
 }
 
 /// A straight line through the unit sphere is shorter than the arc, so this is long enough. The
-/// margin, of about 6 m, covers rounding to single precision.
+/// margin, of a few metres, covers rounding.
 pub(crate) fn chord(radius_m: f64) -> f64 {
     (radius_m / EARTH_RADIUS_M).clamp(0.0, 2.0) * 1.001 + 1e-6
 }
@@ -206,11 +213,15 @@ pub(crate) fn hash_cube(hasher: &RandomState, cube: [i32; 3], level: u16) -> u64
     hasher.hash_one((cube[0], cube[1], cube[2], level))
 }
 
-/// These three keep order: what is less is never ranked higher.
+/// Ranks keep order: what is less is never ranked higher.
 #[inline]
 pub(crate) fn rank_number(number: f64) -> u64 {
     let bits = number.to_bits();
     if bits >> 63 == 0 { bits | (1 << 63) } else { !bits }
+}
+
+pub(crate) fn number_of_rank(rank: u64) -> f64 {
+    f64::from_bits(if rank >> 63 == 1 { rank ^ (1 << 63) } else { !rank })
 }
 
 pub(crate) fn rank_time(time: Timestamp) -> u64 {

@@ -3,7 +3,7 @@
 //! The index over all subscriptions, whose cost follows the matches and not the subscriptions.
 //!
 //! A *term* is a topic pattern and a filter, shared by all *members* that asked for the same. Its
-//! filter is compiled to a few bytes of [`program`], which are filed under a [`key`] for its most
+//! filter is compiled to a short [`program`], which is filed under a [`key`] for its most
 //! selective condition, and under more of them where a bucket is crowded. Keys only find
 //! candidates: the program has the whole filter and alone decides. So a key may be as loose as it
 //! likes, and hashes may collide, so long as it never misses.
@@ -11,11 +11,13 @@
 //! - [`write`] turns filters into programs and keys. Only the one writer uses it.
 //! - [`tables`] holds what matching needs. There are two copies, so that matching never waits.
 //! - [`read`] takes an event through the tables.
+//! - [`sample`] keeps a few events, by which [`Index::tune`] learns which conditions are selective.
 
 mod index;
 mod key;
 mod program;
 mod read;
+mod sample;
 mod tables;
 mod write;
 

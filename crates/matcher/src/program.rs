@@ -1,144 +1,197 @@
-//! A filter as a few bytes: operations that must all hold. A bucket's programs lie side by side, so
-//! trying a candidate touches no other memory.
+//! A filter as a run of operations of one size and one form, so that a bucket's programs can be
+//! tried with no branch that depends on the event. Mispredicted branches would cost far more than
+//! the operations that they save.
 //!
-//! `NOT` is pushed down to the tests, each of which asks for true or for false. That leaves two
+//! A program is an `AND` of clauses, and a clause an `OR` of operations. An operation compares two
+//! words of constants with a [`Reading`] of the event, taken on a [`crate::tables::Lane`].
+//!
+//! `NOT` is pushed down to the operations, each of which asks for true or for false. That leaves two
 //! values in place of three: unknown is neither.
 
-/// An operation starts with four bytes: this, whether it asks for false, and an argument.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Op {
-    /// The argument of these is a field. One double follows.
-    Equals,
-    AtLeast,
-    AtMost,
-    /// Two doubles follow.
-    Between,
-    /// A length byte and text follow.
-    Is,
-    StartsWith,
-    EndsWith,
-    Contains,
-    /// Four singles follow: a unit vector and a squared chord. It only rules places out.
-    Near,
-    /// The argument is a [`crate::tables::Shared`].
-    Shared,
-    /// The argument is the length of the branches that follow, each a `Branch`.
-    Or,
-    /// The argument is the length of the program that follows.
-    Branch,
+use std::ops::RangeInclusive;
+
+/// The most text that an operation holds.
+pub(crate) const TEXT_BYTES_MAX: usize = 16;
+/// Follows the end of a text in a reading. It is never part of UTF-8.
+pub(crate) const TEXT_END: u8 = 0xFF;
+
+/// One value of the event, as a rank in the first word or as 16 bytes of text in both.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Reading(pub [u64; 2]);
+
+impl Reading {
+    #[inline]
+    pub fn of_rank(rank: u64) -> Self {
+        Self([rank, 0])
+    }
+
+    #[inline]
+    pub fn of_start(text: &[u8]) -> Self {
+        let word = |bytes: &[u8]| match *bytes {
+            [a, b, c, d, e, f, g, h, ..] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+            // Two pieces that overlap cover any length without a loop.
+            [a, b, c, d, ..] if let [.., e, f, g, h] = *bytes => {
+                let (head, tail) =
+                    (u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h]));
+                u64::from(head)
+                    | (u64::from(tail) << (8 * (bytes.len() - 4)))
+                    | (!0 << (8 * bytes.len()))
+            }
+            _ => bytes.iter().rfold(!0, |word, byte| (word << 8) | u64::from(*byte)),
+        };
+        Self([word(text), word(text.get(8..).unwrap_or_default())])
+    }
+
+    /// The last bytes, last first.
+    pub fn of_end(text: &[u8]) -> Self {
+        let mut bytes = [TEXT_END; TEXT_BYTES_MAX];
+        bytes.iter_mut().zip(text.iter().rev()).for_each(|(slot, byte)| *slot = *byte);
+        Self::of_start(&bytes)
+    }
 }
 
-const OPS: [Op; 16] = {
-    use Op::*;
-    [
-        Equals, AtLeast, AtMost, Between, Is, StartsWith, EndsWith, Contains, Near, Shared, Or,
-        Branch, Branch, Branch, Branch, Branch,
-    ]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Op {
+    /// From the top: the lane, a [`Found`], three flags, and the length of the text or 0 for a range.
+    head: u64,
+    /// A range's start and width, or text.
+    words: [u64; 2],
+}
+
+const LENGTH: u64 = 0x1F;
+const NEGATED: u64 = 1 << 5;
+const CLAUSE_GOES_ON: u64 = 1 << 6;
+const ENDS_PROGRAM: u64 = 1 << 7;
+const FOUND_SHIFT: u32 = 8;
+const LANE_SHIFT: u32 = 36;
+/// Of lanes, and of terms with their flag. Memory runs out long before either does.
+const ID_MASK: u64 = (1 << 28) - 1;
+
+/// By length: which bits of the two words are compared, and which of the second are a width.
+static MASKS: [[u64; 4]; 32] = {
+    let mut masks = [[!0, 0, !0, 0]; 32];
+    let mut length = 1;
+    while length <= TEXT_BYTES_MAX {
+        let bits = u128::MAX >> (8 * (TEXT_BYTES_MAX - length));
+        masks[length] = [bits as u64, (bits >> 64) as u64, 0, 0];
+        length += 1;
+    }
+    masks
 };
 
-pub(crate) const TEXT_BYTES_MAX: usize = u8::MAX as usize;
+/// A term that matched, and whether it is in several buckets and so may be found again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Found(u32);
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Head {
-    pub op: Op,
-    pub negated: bool,
-    pub argument: u32,
-}
+impl Found {
+    pub fn new(term: u32, may_repeat: bool) -> Self {
+        Self((term << 1) | u32::from(may_repeat))
+    }
 
-impl Head {
-    pub fn write(self, out: &mut Vec<u8>) {
-        let word = self.op as u32 | (u32::from(self.negated) << 4) | (self.argument << 5);
-        out.extend(word.to_le_bytes());
+    #[inline]
+    pub fn term(self) -> u32 {
+        self.0 >> 1
+    }
+
+    #[inline]
+    pub fn may_repeat(self) -> bool {
+        self.0 & 1 == 1
     }
 }
 
-/// The unread rest of a program.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Cursor<'a>(pub &'a [u8]);
-
-impl<'a> Cursor<'a> {
-    #[inline(always)]
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (array, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(*array)
-    }
-
-    #[inline(always)]
-    pub fn head(&mut self) -> Option<Head> {
-        let word = u32::from_le_bytes(self.array()?);
-        Some(Head { op: OPS[word as usize & 15], negated: word & 16 != 0, argument: word >> 5 })
-    }
-
-    #[inline(always)]
-    pub fn double(&mut self) -> f64 {
-        f64::from_le_bytes(self.array().unwrap_or_default())
-    }
-
-    #[inline(always)]
-    pub fn single(&mut self) -> f64 {
-        f32::from_le_bytes(self.array().unwrap_or_default()).into()
-    }
-
-    #[inline(always)]
-    pub fn bytes(&mut self, length: usize) -> &'a [u8] {
-        self.0.split_off(..length).unwrap_or_default()
-    }
-
-    #[inline(always)]
-    pub fn text(&mut self) -> &'a [u8] {
-        let [length] = self.array().unwrap_or_default();
-        self.bytes(length.into())
-    }
+/// What an operation compares with.
+#[derive(Debug)]
+pub(crate) enum Constant {
+    Ranks(RangeInclusive<u64>),
+    /// As it stands in a reading.
+    Text(Vec<u8>),
 }
 
-/// What a program holds on to, and gives up when it goes.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Held {
-    Field(u32),
-    Shared(u32),
-}
+impl Op {
+    /// The range must not be empty.
+    pub fn range(lane: u32, ranks: RangeInclusive<u64>, negated: bool) -> Self {
+        Self::new(lane, 0, [*ranks.start(), ranks.end() - ranks.start()], negated)
+    }
 
-pub(crate) fn held_by(program: &[u8]) -> impl Iterator<Item = Held> {
-    let mut cursor = Cursor(program);
-    std::iter::from_fn(move || {
-        loop {
-            let Head { op, argument, .. } = cursor.head()?;
-            match op {
-                Op::Or | Op::Branch => continue,
-                Op::Shared => return Some(Held::Shared(argument)),
-                Op::Equals | Op::AtLeast | Op::AtMost => cursor.bytes(8),
-                Op::Between | Op::Near => cursor.bytes(16),
-                Op::Is | Op::StartsWith | Op::EndsWith | Op::Contains => cursor.text(),
-            };
-            return Some(Held::Field(argument));
+    /// Compares the first `length` bytes of `text`, which is from 1 to [`TEXT_BYTES_MAX`].
+    pub fn text(lane: u32, text: Reading, length: usize, negated: bool) -> Self {
+        let [first, second, ..] = MASKS[length];
+        Self::new(lane, length, [text.0[0] & first, text.0[1] & second], negated)
+    }
+
+    fn new(lane: u32, length: usize, words: [u64; 2], negated: bool) -> Self {
+        assert!(u64::from(lane) <= ID_MASK, "too many distinct conditions");
+        let head =
+            (u64::from(lane) << LANE_SHIFT) | length as u64 | if negated { NEGATED } else { 0 };
+        Self { head, words }
+    }
+
+    /// Whether the reading is in the range or has the text, whichever answer is asked for.
+    #[inline(always)]
+    pub fn fits(&self, Reading([first, second]): Reading) -> bool {
+        let [first_mask, second_mask, width_mask, _] = MASKS[(self.head & LENGTH) as usize];
+        ((first & first_mask).wrapping_sub(self.words[0]) <= self.words[1] & width_mask)
+            & ((second ^ self.words[1]) & second_mask == 0)
+    }
+
+    pub fn constant(&self) -> Constant {
+        let [first, second] = self.words;
+        match (self.head & LENGTH) as usize {
+            0 => Constant::Ranks(first..=first + second),
+            length => Constant::Text(
+                [first, second].map(u64::to_le_bytes).as_flattened()[..length].to_vec(),
+            ),
         }
-    })
-}
-
-/// A term in a bucket: its id, whether it is in other buckets too, and its program.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry<'a> {
-    pub term: u32,
-    pub elsewhere: bool,
-    pub program: &'a [u8],
-}
-
-impl<'a> Entry<'a> {
-    pub const PROGRAM_BYTES_MAX: usize = u8::MAX as usize;
-    pub const HEAD_BYTES: usize = 5;
-
-    pub fn encode(self) -> Vec<u8> {
-        let word = (self.term << 1) | u32::from(self.elsewhere);
-        [&word.to_le_bytes()[..], &[self.program.len() as u8], self.program].concat()
     }
 
     #[inline(always)]
-    pub fn all(entries: &'a [u8]) -> impl Iterator<Item = Self> {
-        let mut cursor = Cursor(entries);
-        std::iter::from_fn(move || {
-            let word = u32::from_le_bytes(cursor.array()?);
-            Some(Self { term: word >> 1, elsewhere: word & 1 == 1, program: cursor.text() })
-        })
+    pub fn lane(&self) -> u32 {
+        (self.head >> LANE_SHIFT) as u32
     }
+
+    #[inline(always)]
+    pub fn is_negated(&self) -> bool {
+        self.head & NEGATED != 0
+    }
+
+    #[inline(always)]
+    pub fn clause_goes_on(&self) -> bool {
+        self.head & CLAUSE_GOES_ON != 0
+    }
+
+    pub fn continue_clause(&mut self) {
+        self.head |= CLAUSE_GOES_ON;
+    }
+
+    #[inline(always)]
+    pub fn ends_program(&self) -> bool {
+        self.head & ENDS_PROGRAM != 0
+    }
+
+    /// Of an operation that ends a program.
+    #[inline(always)]
+    pub fn found(&self) -> Found {
+        Found(((self.head >> FOUND_SHIFT) & ID_MASK) as u32)
+    }
+
+    pub fn end_program(&mut self, found: Found) {
+        assert!(u64::from(found.0) <= ID_MASK, "too many distinct subscriptions");
+        self.head |= ENDS_PROGRAM | (u64::from(found.0) << FOUND_SHIFT);
+    }
+
+    /// Undoes [`Self::end_program`].
+    pub fn plain(self) -> Self {
+        Self { head: self.head & !(ENDS_PROGRAM | (ID_MASK << FOUND_SHIFT)), ..self }
+    }
+}
+
+pub(crate) fn clauses(program: &[Op]) -> impl Iterator<Item = &[Op]> {
+    program.split_inclusive(|op| !op.clause_goes_on())
+}
+
+/// Where a term's program is among a bucket's.
+pub(crate) fn position(ops: &[Op], term: u32) -> Option<std::ops::Range<usize>> {
+    let last = ops.iter().position(|op| op.ends_program() && op.found().term() == term)?;
+    let first = ops[..last].iter().rposition(Op::ends_program).map_or(0, |before| before + 1);
+    Some(first..last + 1)
 }

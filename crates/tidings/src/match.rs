@@ -100,11 +100,11 @@ fn match_subscriptions(path: &Path, files: &[PathBuf], dialect: Dialect) -> anyh
         }
     });
     let names: Vec<Vec<u8>> = subscriptions.into_iter().map(|each| each.name_json).collect();
-    let snapshot = index.snapshot();
     let (mut scratch, mut members) = (Scratch::default(), Vec::new());
     let faults = input::for_each_event(files, &mut Output::new(), |item, output| {
         members.clear();
-        snapshot.each_match(&item.event.as_event(), None, &mut scratch, |member| {
+        index.tune();
+        index.snapshot().each_match(&item.event.as_event(), None, &mut scratch, |member| {
             members.push(member as usize);
         });
         // The file's order, so that two runs can be compared.

@@ -72,6 +72,7 @@ pub(super) struct Tape {
     reading: u32,
     /// A key came twice, so marks below the earlier one may be stale.
     repeated: bool,
+    pub has_arrays: bool,
 }
 
 impl Tape {
@@ -80,6 +81,7 @@ impl Tape {
         self.decoded.clear();
         self.seen.clear();
         self.repeated = false;
+        self.has_arrays = false;
         self.reading = self.reading.checked_add(1).unwrap_or_else(|| {
             self.marks.clear();
             1
@@ -94,6 +96,7 @@ impl Tape {
     #[inline(always)]
     pub fn push(&mut self, kind: Kind, key: Span, text: Span) -> usize {
         let index = self.entries.len();
+        self.has_arrays |= kind == Kind::Array;
         self.entries.push(Entry { kind, key, text, end: index as u32 + 1 });
         index
     }
@@ -257,6 +260,12 @@ impl<'a> Body<'a> {
             }
             _ => Found::Unsure,
         }
+    }
+
+    /// Whether any wanted path meets an array.
+    #[inline]
+    pub fn has_arrays(self) -> bool {
+        self.tape.has_arrays
     }
 
     /// Each wanted path that the body has, once.

@@ -8,126 +8,98 @@ use tidings_filter::Path;
 use tidings_filter::eval::{self, Scalar, Scope};
 use tidings_filter::limits::COMBINATIONS_MAX;
 
-/// A value for each id, all of which can be forgotten at once.
-#[derive(Debug, Default)]
-pub(super) struct Memo<T> {
-    /// A value counts only if it was set in this `round`.
-    slots: Vec<(u32, T)>,
-    round: u32,
-}
-
-impl<T: Copy + Default> Memo<T> {
-    #[inline]
-    pub fn reset(&mut self, ids: usize) {
-        self.round = self.round.checked_add(1).unwrap_or_else(|| {
-            self.slots.clear();
-            1
-        });
-        if self.slots.len() < ids {
-            self.slots.resize(ids, Default::default());
-        }
-    }
-
-    #[inline(always)]
-    pub fn get(&self, id: u32) -> Option<T> {
-        let (round, value) = self.slots[id as usize];
-        (round == self.round).then_some(value)
-    }
-
-    #[inline(always)]
-    pub fn set(&mut self, id: u32, value: T) {
-        self.slots[id as usize] = (self.round, value);
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Shape {
     /// No value. Whether the path met an array on its way is found out only if it matters.
+    #[default]
     Unexplored,
     /// No array was met, so there is at most one value.
     Single,
     Fanned,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Cell<'a> {
-    /// A single value as text, if it is any.
-    pub text: Option<&'a str>,
-    /// A single value as a number, or NaN.
-    pub number: f64,
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Cell {
+    /// It counts only if this is the search's round.
+    round: u32,
     /// Where the values are, with none that is missing. For a place, where its vectors are.
     start: u32,
     end: u32,
     pub shape: Shape,
 }
 
-impl Cell<'_> {
+impl Cell {
     #[inline]
     pub fn range(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 }
 
-impl<'a> Search<'a> {
+impl Search<'_> {
     #[inline(always)]
-    pub(super) fn cell(&mut self, field: u32) -> &Cell<'a> {
-        let index = match self.work.cell_of.get(field) {
-            Some(index) => index,
-            None => self.fill(field, false),
-        };
-        &self.cells[index as usize]
+    pub(super) fn cell(&mut self, field: u32) -> Cell {
+        match self.work.cells[field as usize] {
+            cell if cell.round == self.work.round => cell,
+            _ => self.fill(field),
+        }
     }
 
+    #[inline]
     pub(super) fn is_fanned(&mut self, field: u32) -> bool {
-        if self.cell(field).shape == Shape::Unexplored {
-            self.fill(field, true);
+        match self.cell(field).shape {
+            Shape::Unexplored => self.explore(field).shape == Shape::Fanned,
+            shape => shape == Shape::Fanned,
         }
-        self.cell(field).shape == Shape::Fanned
-    }
-
-    #[inline(never)]
-    fn fill(&mut self, field: u32, explore: bool) -> u32 {
-        let entry = self.tables.field(field);
-        let cell = match &entry.field.longitude {
-            Some(longitude) => self.read_places(&entry.field.path, longitude),
-            None => self.read_values(entry, explore),
-        };
-        let index = self.cells.len() as u32;
-        self.cells.push(cell);
-        self.work.cell_of.set(field, index);
-        index
     }
 
     #[inline(always)]
-    fn read_values(&mut self, entry: &FieldEntry, explore: bool) -> Cell<'a> {
-        let start = self.values.len() as u32;
-        let found = match (entry.noted, self.view.body()) {
-            (Some(path), Some(body)) => body.find(path),
-            _ => Found::Unsure,
-        };
-        let single = match found {
-            Found::One(node) if entry.is_direct && !node.is_array() => {
-                let value = node.value().into();
-                self.values.push(value);
-                Ok(value)
+    fn fill(&mut self, field: u32) -> Cell {
+        let FieldEntry { noted, is_direct, is_place, .. } = *self.tables.field(field);
+        let start = self.values.len();
+        let found = noted
+            .zip(self.view.body())
+            .filter(|_| !is_place)
+            .map(|(path, body)| (body.find(path), body));
+        let shape = match found {
+            Some((Found::One(node), _)) if is_direct && !node.is_array() => {
+                self.values.push(node.value().into());
+                Shape::Single
             }
-            Found::Nothing if !explore => Err(Shape::Unexplored),
-            _ if self.walk(&entry.field.path) => Err(Shape::Fanned),
-            _ => Ok(self.values.get(start as usize).copied().unwrap_or(Scalar::Missing)),
+            Some((Found::Nothing, body)) if body.has_arrays() => Shape::Unexplored,
+            Some((Found::Nothing, _)) => Shape::Single,
+            _ => return self.explore(field),
         };
-        let value = single.unwrap_or(Scalar::Missing);
-        Cell {
-            text: value.text(),
-            number: value.number().map_or(f64::NAN, |number| number.to_f64()),
-            start,
-            end: self.values.len() as u32,
-            shape: single.err().unwrap_or(Shape::Single),
-        }
+        self.set_cell(field, start..self.values.len(), shape)
     }
 
-    /// Adds the path's values, and says whether it met an array.
+    #[inline(always)]
+    fn set_cell(&mut self, field: u32, range: Range<usize>, shape: Shape) -> Cell {
+        let cell = Cell {
+            round: self.work.round,
+            start: range.start as u32,
+            end: range.end as u32,
+            shape,
+        };
+        self.work.cells[field as usize] = cell;
+        cell
+    }
+
+    /// Fills a cell by walking to its values.
     #[inline(never)]
-    fn walk(&mut self, path: &Path) -> bool {
+    fn explore(&mut self, field: u32) -> Cell {
+        let paths = &self.tables.field(field).field;
+        if let Some(longitude) = &paths.longitude {
+            let start = self.work.places.len();
+            let shape = self.add_places(&paths.path, longitude);
+            return self.set_cell(field, start..self.work.places.len(), shape);
+        }
+        let start = self.values.len();
+        let shape = if self.add_values(&paths.path) { Shape::Fanned } else { Shape::Single };
+        self.set_cell(field, start..self.values.len(), shape)
+    }
+
+    /// Says whether the path met an array.
+    fn add_values(&mut self, path: &Path) -> bool {
         Scope::of(self.view).values(path, &mut |value| {
             if !matches!(value, Scalar::Missing) {
                 self.values.push(value);
@@ -136,22 +108,21 @@ impl<'a> Search<'a> {
         })
     }
 
-    #[inline(never)]
-    fn read_places(&mut self, latitude: &Path, longitude: &Path) -> Cell<'a> {
-        let (start, first) = (self.work.places.len() as u32, self.values.len());
-        self.walk(latitude);
+    fn add_places(&mut self, latitude: &Path, longitude: &Path) -> Shape {
+        let first = self.values.len();
+        self.add_values(latitude);
         let second = self.values.len();
-        self.walk(longitude);
+        self.add_values(longitude);
         let (latitudes, longitudes) = self.values[first..].split_at(second - first);
-        let count = latitudes.len().saturating_mul(longitudes.len());
         // With too many pairs to list, a place could be anywhere.
-        let too_many = count > COMBINATIONS_MAX;
-        for latitude in latitudes.iter().filter(|_| !too_many) {
+        if latitudes.len().saturating_mul(longitudes.len()) > COMBINATIONS_MAX {
+            return Shape::Unexplored;
+        }
+        for latitude in latitudes {
             let points =
                 longitudes.iter().filter_map(|longitude| eval::point(*latitude, *longitude));
             self.work.places.extend(points.map(|point| point.unit_vector()));
         }
-        let shape = if too_many { Shape::Unexplored } else { Shape::Single };
-        Cell { text: None, number: f64::NAN, start, end: self.work.places.len() as u32, shape }
+        Shape::Single
     }
 }

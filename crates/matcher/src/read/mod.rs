@@ -4,13 +4,16 @@ mod cells;
 mod probe;
 mod run;
 
-use crate::program::Entry;
-use crate::tables::{Bucket, Node, Tables};
-use cells::{Cell, Memo};
+use crate::program::Found;
+use crate::tables::{Bucket, Group, Node, Tables};
+use cells::Cell;
+use run::Taken;
 use tidings_event::body::Document;
 use tidings_event::{Event, Stamp, View};
-use tidings_filter::Truth;
 use tidings_filter::eval::Scalar;
+
+/// Reaching a bucket costs about as much as this many operations.
+const BUCKET_EFFORT: usize = 8;
 
 /// One thread's working memory for matching. Used again and again, it stops allocating.
 #[derive(Debug, Default)]
@@ -20,24 +23,49 @@ pub struct Scratch {
     topic: String,
     topics_version: u64,
     groups: Vec<u32>,
-    terms: Vec<u32>,
+    /// Only its start is in use.
+    found: Vec<Found>,
+    /// A bit for each term, all clear between events.
+    seen: Vec<u64>,
     work: Work,
-    /// These three are empty between events, and kept for their room.
-    cells: Vec<Cell<'static>>,
+    /// These two are empty between events, and kept for their room.
     values: Vec<Scalar<'static>>,
     buckets: Vec<&'static Bucket>,
+    pub(crate) tally: crate::sample::Tally,
 }
 
 /// The part of the working memory that borrows nothing.
 #[derive(Debug, Default)]
 struct Work {
-    /// By field, its index in the cells.
-    cell_of: Memo<u32>,
-    /// By shared condition.
-    truths: Memo<Option<Truth>>,
+    /// Counts the events, so that what is known of one needn't be cleared for the next.
+    round: u32,
+    /// By field.
+    cells: Vec<Cell>,
+    /// By lane.
+    lanes: Vec<Taken>,
     places: Vec<[f64; 3]>,
     spans: Vec<(u64, u64)>,
     folded: String,
+}
+
+impl Work {
+    #[inline]
+    fn begin(&mut self, tables: &Tables) {
+        if self.round == u32::MAX {
+            *self = Self::default();
+        }
+        self.round += 1;
+        self.places.clear();
+        grow(&mut self.cells, tables.fields.len());
+        grow(&mut self.lanes, tables.lanes.len());
+    }
+}
+
+#[inline]
+fn grow<T: Clone + Default>(items: &mut Vec<T>, length: usize) {
+    if items.len() < length {
+        items.resize(length, T::default());
+    }
 }
 
 /// One event's way through the tables.
@@ -45,7 +73,6 @@ struct Search<'a> {
     tables: &'a Tables,
     view: &'a View<'a>,
     work: &'a mut Work,
-    cells: Vec<Cell<'a>>,
     values: Vec<Scalar<'a>>,
     /// Every bucket that has been reached, each once.
     buckets: Vec<&'a Bucket>,
@@ -58,88 +85,121 @@ fn recycle<A, B>(mut items: Vec<A>) -> Vec<B> {
     items.into_iter().filter_map(|_| None).collect()
 }
 
-pub(crate) fn matching_terms<'s>(
-    tables: &Tables,
-    event: &Event<'_>,
-    stamp: Option<Stamp<'_>>,
-    scratch: &'s mut Scratch,
-) -> &'s [u32] {
-    if scratch.topics_version != tables.topics_version || scratch.topic != event.topic {
-        tables.topics.matching(event.topic, &mut scratch.groups);
-        scratch.topics_version = tables.topics_version;
-        event.topic.clone_into(&mut scratch.topic);
+impl Scratch {
+    /// The ids of the groups whose patterns match the topic.
+    #[inline]
+    pub(crate) fn groups(&mut self, tables: &Tables, topic: &str) -> &[u32] {
+        if self.topics_version != tables.topics_version || self.topic != topic {
+            tables.topics.matching(topic, &mut self.groups);
+            self.topics_version = tables.topics_version;
+            topic.clone_into(&mut self.topic);
+        }
+        &self.groups
     }
-    let Scratch { document, groups, terms, work, cells, values, buckets, .. } = scratch;
-    let groups = groups.iter().map(|id| tables.topics.group(*id));
-    terms.clear();
-    if groups.clone().all(|group| add_if_unfiltered(&group.bucket, terms)) {
-        return terms;
-    }
-    terms.clear();
 
-    let reads_body = groups.clone().any(|group| group.body_readers > 0);
-    let body = if reads_body { document.read(event, Some(&tables.paths)) } else { None };
-    let view = View::new(*event, stamp, body);
-    work.cell_of.reset(tables.fields.len());
-    work.truths.reset(tables.shared.len());
-    work.places.clear();
-    let mut search = Search {
-        tables,
-        view: &view,
-        work,
-        cells: std::mem::take(cells),
-        values: std::mem::take(values),
-        buckets: std::mem::take(buckets),
-    };
-    search.buckets.extend(groups.map(|group| &group.bucket));
-    search.collect(terms);
-    (*cells, *values, *buckets) =
-        (recycle(search.cells), recycle(search.values), recycle(search.buckets));
-    terms
+    /// The terms that match, each once.
+    pub(crate) fn matching(
+        &mut self,
+        tables: &Tables,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+    ) -> &[Found] {
+        self.groups(tables, event.topic);
+        let groups = self.groups.iter().map(|id| tables.topics.group(*id));
+        if groups.clone().all(Group::is_unfiltered) {
+            self.found.clear();
+            self.found.extend(groups.flat_map(|group| group.bucket.ops()).map(|op| op.found()));
+            return &self.found;
+        }
+        let (mut found, mut count, mut effort) = (std::mem::take(&mut self.found), 0, 0);
+        self.with_buckets(tables, event, stamp, |search| {
+            let ops: usize = search.buckets.iter().map(|bucket| bucket.ops().len()).sum();
+            effort = ops + BUCKET_EFFORT * search.buckets.len();
+            grow(&mut found, ops);
+            for index in 0..search.buckets.len() {
+                count = search.try_all(search.buckets[index].ops(), &mut found, count);
+            }
+        });
+        self.found = found;
+        self.tally.add(effort);
+        if self.found[..count].iter().any(|found| found.may_repeat()) {
+            grow(&mut self.seen, tables.members.bound().div_ceil(64));
+            count = remove_repeats(&mut self.found[..count], &mut self.seen);
+        }
+        &self.found[..count]
+    }
+
+    /// Visits each term that the event's keys lead to, whether it matches or not.
+    pub(crate) fn each_candidate(
+        &mut self,
+        tables: &Tables,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+        mut visit: impl FnMut(u32),
+    ) {
+        self.groups(tables, event.topic);
+        self.with_buckets(tables, event, stamp, |search| {
+            let ops = search.buckets.iter().flat_map(|bucket| bucket.ops());
+            ops.filter(|op| op.ends_program()).for_each(|op| visit(op.found().term()));
+        });
+    }
+
+    /// Finds all the buckets before any is tried, which lets their cache misses overlap.
+    #[inline(always)]
+    fn with_buckets(
+        &mut self,
+        tables: &Tables,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+        then: impl FnOnce(&mut Search<'_>),
+    ) {
+        let Self { document, groups, work, values, buckets, .. } = self;
+        let groups = groups.iter().map(|id| tables.topics.group(*id));
+        let reads_body = groups.clone().any(|group| group.body_readers > 0);
+        let body = if reads_body { document.read(event, Some(&tables.paths)) } else { None };
+        let view = View::new(*event, stamp, body);
+        work.begin(tables);
+        let mut search = Search {
+            tables,
+            view: &view,
+            work,
+            values: std::mem::take(values),
+            buckets: std::mem::take(buckets),
+        };
+        search.buckets.extend(groups.map(|group| &group.bucket));
+        let mut next = 0;
+        while let Some(&bucket) = search.buckets.get(next) {
+            next += 1;
+            if let Some(node) = &bucket.node {
+                search.probe_node(node);
+            }
+        }
+        then(&mut search);
+        (*values, *buckets) = (recycle(search.values), recycle(search.buckets));
+    }
 }
 
-/// The short way, for a topic pattern whose subscribers take everything.
-#[inline]
-fn add_if_unfiltered(bucket: &Bucket, terms: &mut Vec<u32>) -> bool {
-    let is_unfiltered = bucket.node.is_none() && bucket.entries.len() == Entry::HEAD_BYTES;
-    if is_unfiltered {
-        terms.extend(Entry::all(&bucket.entries).map(|entry| entry.term));
+/// Moves the first of each term to the front, and gives how many those are.
+fn remove_repeats(found: &mut [Found], seen: &mut [u64]) -> usize {
+    let mut kept = 0;
+    for index in 0..found.len() {
+        let term = found[index].term() as usize;
+        let (word, bit) = (&mut seen[term / 64], 1 << (term % 64));
+        found[kept] = found[index];
+        kept += usize::from(*word & bit == 0);
+        *word |= bit;
     }
-    is_unfiltered
+    found[..kept].iter().for_each(|found| seen[found.term() as usize / 64] = 0);
+    kept
 }
 
 impl<'a> Search<'a> {
-    fn collect(&mut self, terms: &mut Vec<u32>) {
-        // Finding all the buckets before trying any lets their cache misses overlap.
-        let mut next = 0;
-        while let Some(&bucket) = self.buckets.get(next) {
-            next += 1;
-            if let Some(node) = &bucket.node {
-                self.probe_node(node);
-            }
-        }
-        let mut may_repeat = false;
-        for index in 0..self.buckets.len() {
-            let bucket = self.buckets[index];
-            for entry in Entry::all(&bucket.entries) {
-                if self.run(entry.program) {
-                    terms.push(entry.term);
-                    may_repeat |= entry.elsewhere;
-                }
-            }
-        }
-        if may_repeat {
-            terms.sort_unstable();
-            terms.dedup();
-        }
-    }
-
     /// Goes by the node's fields or by the event's, whichever are fewer.
     fn probe_node(&mut self, node: &'a Node) {
         let body = self.view.body();
         let paths = body.map_or(&[][..], |body| body.paths());
         // In a body that is an array, every path meets an array without being there.
-        if node.probes.len() <= 8 + 4 * paths.len()
+        if node.probes.len() <= 8 + 8 * paths.len()
             || body.is_some_and(|body| body.root().is_array())
         {
             return node.probes.iter().for_each(|probe| self.probe(probe));

@@ -12,14 +12,14 @@ use tidings_filter::text::fold_case;
 impl<'a> Search<'a> {
     #[inline]
     pub(super) fn probe(&mut self, probe: &'a Probe) {
+        let is_gate = matches!(probe.kind, Kind::Present | Kind::Absent | Kind::Fanned);
         match &probe.store {
-            Store::Hashed { buckets, .. }
-                if matches!(probe.kind, Kind::Present | Kind::Absent | Kind::Fanned) =>
-            {
-                if self.passes_gate(probe.field, probe.kind) {
+            Store::Hashed { buckets, .. } if is_gate || probe.kind == Kind::Annexe => {
+                if !is_gate || self.passes_gate(probe.field, probe.kind) {
                     self.buckets.extend(buckets.iter().map(|(_, bucket)| bucket));
                 }
             }
+            _ if probe.kind != Kind::Near && self.cell(probe.field).range().is_empty() => {}
             Store::Hashed { buckets, levels } => self.probe_hashed(probe, buckets, levels),
             Store::Ranges(ranges) => {
                 self.set_spans(probe.field, probe.kind);
@@ -29,7 +29,7 @@ impl<'a> Search<'a> {
     }
 
     fn passes_gate(&mut self, field: u32, kind: Kind) -> bool {
-        let cell = *self.cell(field);
+        let cell = self.cell(field);
         let values = &self.values[cell.range()];
         match kind {
             Kind::Absent => {
@@ -67,7 +67,7 @@ impl<'a> Search<'a> {
         table: &'a HashTable<(u64, Bucket)>,
         levels: &[(u16, u32)],
     ) {
-        let cell = *self.cell(probe.field);
+        let cell = self.cell(probe.field);
         let hasher = &self.tables.hasher;
         let levels = levels.iter().map(|(level, _)| *level);
         let start = self.buckets.len();

@@ -2,16 +2,18 @@
 
 use super::ranges::Ranges;
 use crate::key::{Key, Kind};
-use crate::program::Entry;
+use crate::program::Op;
 use hashbrown::HashTable;
+use std::sync::Arc;
 use tidings_event::body::PathId;
 
-type Anchor<'a> = &'a dyn Fn(&Key) -> Option<PathId>;
+/// Programs side by side. They are most of the index's memory, so both copies of the tables share
+/// them, and a change makes new ones.
+pub(crate) type Programs = Option<Arc<[Op]>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Bucket {
-    /// [`Entry`]s, with no spare room: most buckets have one or two, and there are millions.
-    pub entries: Box<[u8]>,
+    pub programs: Programs,
     pub node: Option<Box<Node>>,
 }
 
@@ -28,6 +30,8 @@ pub(crate) struct Probe {
     pub anchor: Option<PathId>,
     pub field: u32,
     pub kind: Kind,
+    /// How many routes pass through it.
+    users: u32,
     pub store: Store,
 }
 
@@ -35,20 +39,35 @@ pub(crate) struct Probe {
 pub(crate) enum Store {
     Hashed {
         buckets: HashTable<(u64, Bucket)>,
-        /// The levels to look up at, each with how many placed entries need it.
+        /// The levels to look up at, each with how many routes need it.
         levels: Vec<(u16, u32)>,
     },
     Ranges(Ranges),
 }
 
+/// One change to the programs at the end of a route.
+pub(crate) struct Revision<'a> {
+    pub anchor: &'a dyn Fn(&Key) -> Option<PathId>,
+    pub revise: &'a dyn Fn(&[Op]) -> Programs,
+}
+
 impl Bucket {
+    #[inline]
+    pub fn ops(&self) -> &[Op] {
+        self.programs.as_deref().unwrap_or_default()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.node.is_none()
+        self.programs.is_none() && self.node.is_none()
+    }
+
+    fn store(&self, key: &Key, anchor: Option<PathId>) -> Option<&Store> {
+        let node = self.node.as_ref()?;
+        Some(&node.probes[node.search(key, anchor).ok()?].store)
     }
 
     pub fn below(&self, key: &Key, anchor: Option<PathId>) -> Option<&Self> {
-        let node = self.node.as_ref()?;
-        match &node.probes[node.search(key, anchor).ok()?].store {
+        match self.store(key, anchor)? {
             Store::Hashed { buckets, .. } => {
                 buckets.find(key.value, |(hash, _)| *hash == key.value).map(|(_, bucket)| bucket)
             }
@@ -56,26 +75,32 @@ impl Bucket {
         }
     }
 
-    pub fn place(&mut self, route: &[Key], entry: &[u8], anchor: Anchor<'_>) {
+    /// How many buckets take its overflow.
+    pub fn annexes(&self) -> usize {
+        match self.store(&Key::annexe(0), None) {
+            Some(Store::Hashed { buckets, .. }) => buckets.len(),
+            _ => 0,
+        }
+    }
+
+    /// Adds a route, making the buckets on its way.
+    pub fn place(&mut self, route: &[Key], revision: &Revision<'_>) {
         let Some((key, rest)) = route.split_first() else {
-            let mut entries = std::mem::take(&mut self.entries).into_vec();
-            entries.reserve_exact(entry.len());
-            entries.extend_from_slice(entry);
-            self.entries = entries.into();
+            self.programs = (revision.revise)(self.ops());
             return;
         };
-        let node = self.node.get_or_insert_default();
-        let at = node.search(key, anchor(key)).unwrap_or_else(|at| {
+        let (node, anchor) = (self.node.get_or_insert_default(), (revision.anchor)(key));
+        let at = node.search(key, anchor).unwrap_or_else(|at| {
             let store = match key.kind {
                 Kind::Range(_) | Kind::Hull => Store::Ranges(Ranges::default()),
                 _ => Store::Hashed { buckets: HashTable::new(), levels: Vec::new() },
             };
-            node.probes.insert(
-                at,
-                Probe { anchor: anchor(key), field: key.field(), kind: key.kind, store },
-            );
+            let field = key.field().unwrap_or(0);
+            node.probes.reserve_exact(1);
+            node.probes.insert(at, Probe { anchor, field, kind: key.kind, users: 0, store });
             at
         });
+        node.probes[at].users += 1;
         let below = match &mut node.probes[at].store {
             Store::Hashed { buckets, levels } => {
                 match levels.binary_search_by_key(&key.detail, |(level, _)| *level) {
@@ -88,19 +113,23 @@ impl Bucket {
             }
             Store::Ranges(ranges) => ranges.get_or_insert(key),
         };
-        below.place(rest, entry, anchor);
+        below.place(rest, revision);
     }
 
     /// Undoes [`Self::place`], and removes whatever that leaves empty.
-    pub fn unplace(&mut self, route: &[Key], term: u32, anchor: Anchor<'_>) {
-        let Some((key, rest)) = route.split_first() else { return self.remove_entry(term) };
+    pub fn unplace(&mut self, route: &[Key], revision: &Revision<'_>) {
+        let Some((key, rest)) = route.split_first() else {
+            self.programs = (revision.revise)(self.ops());
+            return;
+        };
         let Some(node) = &mut self.node else { return };
-        let Ok(at) = node.search(key, anchor(key)) else { return };
+        let Ok(at) = node.search(key, (revision.anchor)(key)) else { return };
         let unplace = |below: &mut Self| {
-            below.unplace(rest, term, anchor);
+            below.unplace(rest, revision);
             below.is_empty()
         };
-        let emptied = match &mut node.probes[at].store {
+        let probe = &mut node.probes[at];
+        match &mut probe.store {
             Store::Hashed { buckets, levels } => {
                 if let Ok(mut slot) = buckets.find_entry(key.value, |(hash, _)| *hash == key.value)
                     && unplace(&mut slot.get_mut().1)
@@ -111,37 +140,20 @@ impl Bucket {
                     *users -= u32::from(*level == key.detail);
                     *users > 0
                 });
-                buckets.is_empty()
             }
-            Store::Ranges(ranges) => {
-                ranges.remove_if(key, unplace);
-                ranges.is_empty()
-            }
-        };
-        if emptied {
+            Store::Ranges(ranges) => ranges.remove_if(key, unplace),
+        }
+        probe.users -= 1;
+        if probe.users == 0 {
             node.probes.remove(at);
         }
         self.node.take_if(|node| node.probes.is_empty());
-    }
-
-    fn remove_entry(&mut self, term: u32) {
-        let mut end = 0;
-        let found = Entry::all(&self.entries).find_map(|entry| {
-            let start = end;
-            end += Entry::HEAD_BYTES + entry.program.len();
-            (entry.term == term).then_some(start..end)
-        });
-        if let Some(range) = found {
-            let mut entries = std::mem::take(&mut self.entries).into_vec();
-            entries.drain(range);
-            self.entries = entries.into();
-        }
     }
 }
 
 impl Node {
     fn search(&self, key: &Key, anchor: Option<PathId>) -> Result<usize, usize> {
-        let sought = (anchor, key.field(), key.kind);
+        let sought = (anchor, key.field().unwrap_or(0), key.kind);
         self.probes.binary_search_by_key(&sought, |probe| (probe.anchor, probe.field, probe.kind))
     }
 

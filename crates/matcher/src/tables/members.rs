@@ -43,6 +43,11 @@ impl Members {
         }
     }
 
+    /// One more than the greatest term.
+    pub fn bound(&self) -> usize {
+        self.sole.len()
+    }
+
     pub fn has_any(&self, term: u32) -> bool {
         self.sole.get(term as usize).is_some_and(|sole| *sole != NOBODY)
     }

@@ -8,9 +8,11 @@ mod topics;
 
 pub(crate) use bucket::{Bucket, Node, Probe, Store};
 pub(crate) use members::Members;
-pub(crate) use topics::Topics;
+pub(crate) use topics::{Group, Needs, Topics};
 
 use crate::key::{self, Key, Kind};
+use crate::program::{self, Op};
+use bucket::{Programs, Revision};
 use foldhash::fast::RandomState;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,20 +27,41 @@ pub(crate) struct Field {
     pub longitude: Option<Path>,
 }
 
-/// A condition that is too large or too slow to repeat in every program that has it. It is
-/// evaluated at most once an event.
+/// Something that operations read from an event. It is read at most once an event, however many
+/// programs name it. A condition reads as 1 for true and 0 for false.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Shared {
+pub(crate) enum Lane {
+    Value {
+        field: u32,
+        aspect: Aspect,
+    },
+    Always,
+    /// A test that is too large for an operation.
     Test {
         field: u32,
         test: Test,
+    },
+    /// Rules out places far from a unit vector, whose bits come before those of a squared chord.
+    Near {
+        field: u32,
+        ball: [u64; 4],
     },
     /// Left to the plain evaluator. The fields see to it that what it reads is extracted.
     Plain {
         expr: Expr,
         fields: Vec<u32>,
     },
-    Program(Box<[u8]>),
+    /// Never unknown.
+    Program(Box<[Op]>),
+}
+
+/// What is read of a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Aspect {
+    Number,
+    Bool,
+    Start,
+    End,
 }
 
 #[derive(Debug)]
@@ -51,14 +74,17 @@ pub(crate) struct FieldEntry {
     longitude: Option<PathId>,
     /// What is noted there is the value itself: the path has no index.
     pub is_direct: bool,
+    pub is_place: bool,
 }
 
 #[derive(Debug)]
 pub(crate) enum Edit {
     SetField(u32, Option<Arc<Field>>),
-    SetShared(u32, Option<Arc<Shared>>),
-    Place { pattern: TopicPattern, routes: Box<[Key]>, entry: Vec<u8>, reads_body: bool },
-    Unplace { topic: u32, routes: Box<[Key]>, term: u32, reads_body: bool },
+    SetLane(u32, Option<Arc<Lane>>),
+    AcquireTopic(TopicPattern, Needs),
+    ReleaseTopic(u32, Needs),
+    Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
+    Unplace { topic: u32, routes: Box<[Key]>, term: u32 },
     Join { term: u32, member: u64 },
     Leave { term: u32, member: u64 },
 }
@@ -68,7 +94,7 @@ pub(crate) struct Tables {
     pub topics: Topics,
     pub paths: Paths,
     pub fields: Vec<Option<FieldEntry>>,
-    pub shared: Vec<Option<Arc<Shared>>>,
+    pub lanes: Vec<Option<Arc<Lane>>>,
     pub members: Members,
     pub hasher: RandomState,
     /// Differs between any two states of any tables in which a topic could lead elsewhere.
@@ -89,33 +115,56 @@ fn slot<T>(slots: &mut Vec<Option<T>>, id: u32) -> &mut Option<T> {
 
 impl Tables {
     pub fn new(hasher: RandomState) -> Self {
-        let (topics, paths, fields, shared, members) = Default::default();
-        Self { topics, paths, fields, shared, members, hasher, topics_version: next_version() }
+        let (topics, paths, fields, lanes, members) = Default::default();
+        Self { topics, paths, fields, lanes, members, hasher, topics_version: next_version() }
     }
 
-    pub fn apply(&mut self, edit: &Edit) {
+    /// `edited` is the other copy, if that already has this edit and the rest of its change. Buckets
+    /// then get the programs that they ended up with there, so that the two share them.
+    pub fn apply(&mut self, edit: &Edit, edited: Option<&Self>) {
         match edit {
             Edit::SetField(id, field) => self.set_field(*id, field.clone()),
-            Edit::SetShared(id, shared) => slot(&mut self.shared, *id).clone_from(shared),
-            Edit::Place { pattern, routes, entry, reads_body } => {
+            Edit::SetLane(id, lane) => slot(&mut self.lanes, *id).clone_from(lane),
+            Edit::AcquireTopic(pattern, needs) => {
                 self.topics_version = next_version();
-                let group = self.topics.acquire(pattern);
-                group.body_readers += u32::from(*reads_body);
-                for route in key::routes(routes) {
-                    group.bucket.place(route, entry, &|key| anchor(&self.fields, key));
-                }
+                self.topics.acquire(pattern, *needs);
             }
-            Edit::Unplace { topic, routes, term, reads_body } => {
+            Edit::ReleaseTopic(topic, needs) => {
                 self.topics_version = next_version();
-                let group = self.topics.group_mut(*topic);
-                group.body_readers -= u32::from(*reads_body);
-                for route in key::routes(routes) {
-                    group.bucket.unplace(route, *term, &|key| anchor(&self.fields, key));
-                }
-                self.topics.release(*topic);
+                self.topics.release(*topic, *needs);
+            }
+            Edit::Place { topic, routes, program } => {
+                let with = |ops: &[Op]| Some(ops.iter().chain(program).copied().collect());
+                self.revise(*topic, routes, edited, Bucket::place, with);
+            }
+            Edit::Unplace { topic, routes, term } => {
+                let without = |ops: &[Op]| {
+                    let gone = program::position(ops, *term).unwrap_or_default();
+                    let rest = ops[..gone.start].iter().chain(&ops[gone.end..]);
+                    (gone.len() < ops.len()).then(|| rest.copied().collect())
+                };
+                self.revise(*topic, routes, edited, Bucket::unplace, without);
             }
             Edit::Join { term, member } => self.members.join(*term, *member),
             Edit::Leave { term, member } => self.members.leave(*term, *member),
+        }
+    }
+
+    fn revise(
+        &mut self,
+        topic: u32,
+        routes: &[Key],
+        edited: Option<&Self>,
+        follow: fn(&mut Bucket, &[Key], &Revision<'_>),
+        revise: impl Fn(&[Op]) -> Programs,
+    ) {
+        for route in key::routes(routes) {
+            let revise = |ops: &[Op]| match edited {
+                Some(edited) => edited.bucket(topic, route)?.programs.clone(),
+                None => revise(ops),
+            };
+            let revision = Revision { anchor: &|key| anchor(&self.fields, key), revise: &revise };
+            follow(&mut self.topics.group_mut(topic).bucket, route, &revision);
         }
     }
 
@@ -129,6 +178,7 @@ impl Tables {
                 first_key: want(&field.path, 1),
                 longitude: field.longitude.as_ref().and_then(|path| want(path, usize::MAX)),
                 is_direct: field.path.steps.iter().all(|step| matches!(step, Step::Key(_))),
+                is_place: field.longitude.is_some(),
                 field,
             }
         });
@@ -144,8 +194,15 @@ impl Tables {
     }
 
     #[inline]
-    pub fn shared(&self, id: u32) -> &Shared {
-        self.shared[id as usize].as_ref().expect("a shared condition outlives what refers to it")
+    pub fn lane(&self, id: u32) -> &Lane {
+        self.lanes[id as usize].as_ref().expect("a lane outlives what refers to it")
+    }
+
+    /// The bucket at the end of a route.
+    pub fn bucket(&self, topic: u32, route: &[Key]) -> Option<&Bucket> {
+        route
+            .iter()
+            .try_fold(&self.topics.group(topic).bucket, |bucket, key| self.below(bucket, key))
     }
 
     /// The bucket one key below `bucket`.
@@ -157,14 +214,14 @@ impl Tables {
         self.topics.is_empty()
             && self.paths.is_empty()
             && self.fields.iter().all(Option::is_none)
-            && self.shared.iter().all(Option::is_none)
+            && self.lanes.iter().all(Option::is_none)
             && self.members.is_empty()
     }
 }
 
 /// The path that a body must have for a key to lead anywhere, if there is one.
 fn anchor(fields: &[Option<FieldEntry>], key: &Key) -> Option<PathId> {
-    let field = fields[key.field() as usize].as_ref()?;
+    let field = fields[key.field()? as usize].as_ref()?;
     match key.kind {
         Kind::Absent => None,
         // `@body[0]` and the like have no first key, and get the root.

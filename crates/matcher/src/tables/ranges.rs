@@ -61,10 +61,6 @@ impl Ranges {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.classes.is_empty()
-    }
-
     /// Adds each interval that overlaps one of `spans`, once. They are in order and don't overlap.
     pub fn overlapping<'a>(&'a self, spans: &[(u64, u64)], found: &mut Vec<&'a Bucket>) {
         for class in &self.classes {

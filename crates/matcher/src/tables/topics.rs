@@ -13,6 +13,24 @@ pub(crate) struct Group {
     pub bucket: Bucket,
     /// How many of its terms look inside the body.
     pub body_readers: u32,
+    /// How many of its terms have a filter.
+    filtered: u32,
+}
+
+impl Group {
+    /// Whether it has only the term that takes everything, which is then in its top bucket.
+    #[inline]
+    pub fn is_unfiltered(&self) -> bool {
+        self.filtered == 0 && self.bucket.node.is_none()
+    }
+}
+
+/// How much of an event a term's filter looks at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Needs {
+    Nothing,
+    Envelope,
+    Body,
 }
 
 #[derive(Debug, Default)]
@@ -65,14 +83,16 @@ impl Topics {
         pattern.levels().try_fold(ROOT, |at, level| self.child(at, level))
     }
 
-    /// The pattern's group, which stays until as many calls of [`Self::release`].
-    pub fn acquire(&mut self, pattern: &TopicPattern) -> &mut Group {
+    /// Counts a term into the pattern's group, which stays until [`Self::release`] counts the last out.
+    pub fn acquire(&mut self, pattern: &TopicPattern, needs: Needs) {
         let mut at = ROOT;
         for level in pattern.levels() {
             at = self.child(at, level).unwrap_or_else(|| self.add(at, level));
             self.branches[at as usize].users += 1;
         }
-        self.group_mut(at)
+        let group = self.group_mut(at);
+        group.body_readers += u32::from(needs == Needs::Body);
+        group.filtered += u32::from(needs != Needs::Nothing);
     }
 
     fn add(&mut self, parent: u32, level: Level<'_>) -> u32 {
@@ -102,7 +122,10 @@ impl Topics {
         id
     }
 
-    pub fn release(&mut self, mut at: u32) {
+    pub fn release(&mut self, mut at: u32, needs: Needs) {
+        let group = self.group_mut(at);
+        group.body_readers -= u32::from(needs == Needs::Body);
+        group.filtered -= u32::from(needs != Needs::Nothing);
         while at != ROOT {
             let branch = &mut self.branches[at as usize];
             let parent = branch.parent;

@@ -1,132 +1,218 @@
-//! From a filter to its program.
+//! From a filter to its program, and back.
 
 use super::Editor;
 use super::plan::{Circle, parts};
 use crate::key;
-use crate::program::{Head, Op, TEXT_BYTES_MAX};
-use crate::tables::Shared;
+use crate::program::{self, Op, Reading, TEXT_BYTES_MAX, TEXT_END};
+use crate::tables::{Aspect, Lane, Tables};
 use smallvec::SmallVec;
+use tidings_event::Number;
 use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Test};
 
-/// The order in which a program's operations run.
+/// A longer list is looked up, and not compared item by item.
+const LISTED_MAX: usize = 4;
+
+type Clause = SmallVec<[Op; 4]>;
+
+/// The order of a program's clauses. One that is reached after the program has failed costs nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
-    Number,
-    Affix,
+    Direct,
     Lookup,
-    Scan,
-    /// Cheap, but mostly the very key that the term was found by, and so known to hold.
-    Equality,
-    Branches,
     Costly,
 }
 
+/// An operation, but for its lane.
+enum Direct {
+    Range(Aspect, u64, u64),
+    Text(Aspect, Reading, usize),
+}
+
 impl Editor<'_> {
-    /// The program holds on to the fields and shared conditions that it names.
-    pub(super) fn compile(&mut self, filter: &Expr) -> Vec<u8> {
-        let mut program = Vec::with_capacity(128);
-        self.compile_all(filter, false, &mut program);
-        program
-    }
-
-    fn compile_all(&mut self, expr: &Expr, negated: bool, out: &mut Vec<u8>) {
-        let start = out.len();
-        let mut pieces = SmallVec::<[_; 8]>::new();
+    /// The program has at least one operation, and holds on to the lanes that it names.
+    pub(super) fn compile(&mut self, expr: &Expr, negated: bool) -> Vec<Op> {
+        let mut clauses = SmallVec::<[(Turn, Clause); 6]>::new();
         for (part, negated) in parts(expr, negated, true) {
-            let piece_start = out.len() - start;
-            let turn = self.compile_part(part, negated, out);
-            pieces.push((turn, piece_start..out.len() - start));
+            if let Some(circle) = Circle::of(part).filter(|_| !negated) {
+                clauses.push((Turn::Lookup, [self.near_op(&circle)].into_iter().collect()));
+            }
+            let mut clause = Clause::new();
+            let branches = parts(part, negated, false).into_iter();
+            let turn = branches
+                .map(|(branch, negated)| self.add_to_clause(branch, negated, &mut clause))
+                .max();
+            if clause.is_empty() {
+                clause.push(self.condition_op(Lane::Always, true));
+            }
+            clause.iter_mut().rev().skip(1).for_each(Op::continue_clause);
+            clauses.push((turn.unwrap_or(Turn::Direct), clause));
         }
-        // Sorting by the bytes too makes `a AND b` the same program as `b AND a`.
-        let unsorted = out.split_off(start);
-        pieces.sort_unstable_by_key(|(turn, range)| (*turn, &unsorted[range.clone()]));
-        pieces.into_iter().for_each(|(_, range)| out.extend_from_slice(&unsorted[range]));
+        if clauses.is_empty() {
+            return vec![self.condition_op(Lane::Always, false)];
+        }
+        // Sorting by the operations too makes `a AND b` the same program as `b AND a`.
+        clauses.sort_unstable();
+        clauses.iter().flat_map(|(_, clause)| clause).copied().collect()
     }
 
-    fn compile_part(&mut self, expr: &Expr, negated: bool, out: &mut Vec<u8>) -> Turn {
-        match expr {
-            Expr::And(_) | Expr::Or(_) => {
-                enclose(Op::Or, out, |out| {
-                    for (branch, negated) in parts(expr, negated, false) {
-                        enclose(Op::Branch, out, |out| self.compile_all(branch, negated, out));
-                    }
-                });
-                Turn::Branches
+    /// Asks whether a condition's lane is true, or whether it is false.
+    pub(super) fn condition_op(&mut self, lane: Lane, negated: bool) -> Op {
+        Op::range(self.acquire_lane(lane), 1..=1, negated)
+    }
+
+    fn near_op(&mut self, circle: &Circle<'_>) -> Op {
+        let field = self.acquire_field(circle.latitude, Some(circle.longitude));
+        let [x, y, z] = circle.centre.unit_vector();
+        let ball = [x, y, z, key::chord(circle.radius_m).powi(2)].map(f64::to_bits);
+        self.condition_op(Lane::Near { field, ball }, false)
+    }
+
+    fn add_to_clause(&mut self, expr: &Expr, negated: bool, clause: &mut Clause) -> Turn {
+        let op = match expr {
+            Expr::Test(Operand::Field(path), test) => {
+                return self.add_test(path, test, negated, clause);
             }
-            Expr::Test(Operand::Field(path), test) => self.compile_test(path, test, negated, out),
+            Expr::And(_) | Expr::Or(_) => {
+                let program = self.compile(expr, negated);
+                self.condition_op(Lane::Program(program.into()), false)
+            }
             _ => {
-                let circle = Circle::of(expr).filter(|_| !negated);
-                if let Some(circle) = &circle {
-                    let argument = self.acquire_field(circle.latitude, Some(circle.longitude));
-                    Head { op: Op::Near, negated, argument }.write(out);
-                    let [x, y, z] = circle.centre.unit_vector();
-                    let reach = key::chord(circle.radius_m).powi(2);
-                    out.extend(
-                        [x, y, z, reach].into_iter().flat_map(|value| (value as f32).to_le_bytes()),
-                    );
-                }
                 let mut fields = Vec::new();
                 expr.body_paths(&mut |path| fields.push(self.acquire_field(path, None)));
-                let argument = self.acquire_shared(Shared::Plain { expr: expr.clone(), fields });
-                Head { op: Op::Shared, negated, argument }.write(out);
-                if circle.is_some() { Turn::Scan } else { Turn::Costly }
+                self.condition_op(Lane::Plain { expr: expr.clone(), fields }, negated)
             }
-        }
+        };
+        clause.push(op);
+        Turn::Costly
     }
 
-    fn compile_test(&mut self, path: &Path, test: &Test, negated: bool, out: &mut Vec<u8>) -> Turn {
-        let field = self.acquire_field(path, None);
-        if let Some((op, bounds)) = inline_numbers(test) {
-            Head { op, negated, argument: field }.write(out);
-            out.extend(bounds.iter().flat_map(|bound| bound.to_le_bytes()));
-            return Turn::Number;
+    fn add_test(&mut self, path: &Path, test: &Test, negated: bool, clause: &mut Clause) -> Turn {
+        let directs: Option<SmallVec<[Direct; LISTED_MAX]>> = match test {
+            Test::In(set) if !negated && set.constants().len() <= LISTED_MAX => set
+                .constants()
+                .iter()
+                .map(|constant| compare(Comparison::Equal, constant))
+                .collect(),
+            _ => direct(test).map(|one| [one].into_iter().collect()),
+        };
+        let Some(directs) = directs else {
+            let field = self.acquire_field(path, None);
+            clause.push(self.condition_op(Lane::Test { field, test: test.clone() }, negated));
+            return if matches!(test, Test::Like(_) | Test::Matches(_)) {
+                Turn::Costly
+            } else {
+                Turn::Lookup
+            };
+        };
+        for one in directs {
+            let (Direct::Range(aspect, ..) | Direct::Text(aspect, ..)) = one;
+            let field = self.acquire_field(path, None);
+            let lane = self.acquire_lane(Lane::Value { field, aspect });
+            clause.push(match one {
+                Direct::Range(_, low, high) => Op::range(lane, low..=high, negated),
+                Direct::Text(_, text, length) => Op::text(lane, text, length, negated),
+            });
         }
-        if let Some((op, text, turn)) =
-            inline_text(test).filter(|(_, text, _)| text.len() <= TEXT_BYTES_MAX)
-        {
-            Head { op, negated, argument: field }.write(out);
-            out.push(text.len() as u8);
-            out.extend_from_slice(text.as_bytes());
-            return turn;
-        }
-        let argument = self.acquire_shared(Shared::Test { field, test: test.clone() });
-        Head { op: Op::Shared, negated, argument }.write(out);
-        if matches!(test, Test::Like(_) | Test::Matches(_)) { Turn::Costly } else { Turn::Lookup }
+        Turn::Direct
     }
 }
 
-/// Writes an operation whose argument is the length of what `inside` writes after it.
-fn enclose(op: Op, out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
-    let mut body = Vec::new();
-    inside(&mut body);
-    Head { op, negated: false, argument: body.len() as u32 }.write(out);
-    out.append(&mut body);
-}
-
-/// Only for bounds that doubles compare exactly with.
-fn inline_numbers(test: &Test) -> Option<(Op, SmallVec<[f64; 2]>)> {
-    let small = |constant: &Constant| match constant {
-        Constant::Number(number) if number.is_small() => Some(number.to_f64()),
+fn direct(test: &Test) -> Option<Direct> {
+    let fits = |text: &str| (1..=TEXT_BYTES_MAX).contains(&text.len());
+    match test {
+        Test::Compare(comparison, constant) => compare(*comparison, constant),
+        Test::Between(low, high) => {
+            let (low, high) = (small_rank(low)?, small_rank(high)?);
+            (low <= high).then_some(Direct::Range(Aspect::Number, low, high))
+        }
+        Test::StartsWith(text) if fits(text) => {
+            Some(Direct::Text(Aspect::Start, Reading::of_start(text.as_bytes()), text.len()))
+        }
+        Test::EndsWith(text) if fits(text) => {
+            Some(Direct::Text(Aspect::End, Reading::of_end(text.as_bytes()), text.len()))
+        }
         _ => None,
-    };
-    let (op, bound) = match test {
-        Test::Between(low, high) => return Some((Op::Between, [small(low)?, small(high)?].into())),
-        Test::Compare(Comparison::Equal, bound) => (Op::Equals, small(bound)?),
-        Test::Compare(Comparison::AtLeast, bound) => (Op::AtLeast, small(bound)?),
-        Test::Compare(Comparison::Greater, bound) => (Op::AtLeast, small(bound)?.next_up()),
-        Test::Compare(Comparison::AtMost, bound) => (Op::AtMost, small(bound)?),
-        Test::Compare(Comparison::Less, bound) => (Op::AtMost, small(bound)?.next_down()),
-        _ => return None,
-    };
-    Some((op, SmallVec::from_slice(&[bound])))
+    }
 }
 
-fn inline_text(test: &Test) -> Option<(Op, &str, Turn)> {
-    Some(match test {
-        Test::Compare(Comparison::Equal, Constant::Text(text)) => (Op::Is, text, Turn::Equality),
-        Test::StartsWith(text) => (Op::StartsWith, text, Turn::Affix),
-        Test::EndsWith(text) => (Op::EndsWith, text, Turn::Affix),
-        Test::Contains(text) => (Op::Contains, text, Turn::Scan),
-        _ => return None,
+fn compare(comparison: Comparison, constant: &Constant) -> Option<Direct> {
+    let (low, high) = match (comparison, constant) {
+        // The byte after the text is compared too, to see that it ends there.
+        (Comparison::Equal, Constant::Text(text)) if text.len() < TEXT_BYTES_MAX => {
+            return Some(Direct::Text(
+                Aspect::Start,
+                Reading::of_start(text.as_bytes()),
+                text.len() + 1,
+            ));
+        }
+        (Comparison::Equal, Constant::Bool(holds)) => {
+            return Some(Direct::Range(Aspect::Bool, u64::from(*holds), u64::from(*holds)));
+        }
+        (Comparison::Equal, _) => (small_rank(constant)?, small_rank(constant)?),
+        (Comparison::AtLeast, _) => (small_rank(constant)?, u64::MAX),
+        (Comparison::Greater, _) => (small_rank(constant)? + 1, u64::MAX),
+        (Comparison::AtMost, _) => (0, small_rank(constant)?),
+        (Comparison::Less, _) => (0, small_rank(constant)? - 1),
+    };
+    Some(Direct::Range(Aspect::Number, low, high))
+}
+
+/// Only for a number that doubles compare exactly with.
+fn small_rank(constant: &Constant) -> Option<u64> {
+    match constant {
+        Constant::Number(number) if number.is_small() => Some(key::rank_number(number.to_f64())),
+        _ => None,
+    }
+}
+
+/// A filter that every event matches if it matches the program. This is what lets a term be filed
+/// anew though its filter was not kept.
+pub(super) fn decompile(tables: &Tables, program: &[Op]) -> Expr {
+    let clause = |ops: &[Op]| Expr::Or(ops.iter().map(|op| decompile_op(tables, op)).collect());
+    let sole = |clause| match clause {
+        Expr::Or(mut branches) if branches.len() == 1 => branches.swap_remove(0),
+        other => other,
+    };
+    let mut clauses: Vec<Expr> = program::clauses(program).map(clause).map(sole).collect();
+    if clauses.len() == 1 { clauses.swap_remove(0) } else { Expr::And(clauses) }
+}
+
+fn decompile_op(tables: &Tables, op: &Op) -> Expr {
+    let of_field =
+        |field: u32, test| Expr::Test(Operand::Field(tables.field(field).field.path.clone()), test);
+    let expr = match tables.lane(op.lane()) {
+        Lane::Always | Lane::Near { .. } => Expr::everything(),
+        Lane::Program(program) => decompile(tables, program),
+        Lane::Plain { expr, .. } => expr.clone(),
+        Lane::Test { field, test } => of_field(*field, test.clone()),
+        Lane::Value { field, aspect } => match decompile_test(*aspect, op.constant()) {
+            Some(test) => of_field(*field, test),
+            None => return Expr::everything(),
+        },
+    };
+    if op.is_negated() { !expr } else { expr }
+}
+
+fn decompile_test(aspect: Aspect, constant: program::Constant) -> Option<Test> {
+    let number = |rank| Number::from_f64(key::number_of_rank(rank)).map(Constant::Number);
+    let text = |bytes| String::from_utf8(bytes).ok().map(String::into_boxed_str);
+    Some(match (aspect, constant) {
+        (Aspect::Bool, program::Constant::Ranks(ranks)) => {
+            Test::Compare(Comparison::Equal, Constant::Bool(*ranks.start() == 1))
+        }
+        (_, program::Constant::Ranks(ranks)) => match ranks.into_inner() {
+            (low, u64::MAX) => Test::Compare(Comparison::AtLeast, number(low)?),
+            // Just below zero is negative zero, which a number never is.
+            (0, high) => Test::Compare(Comparison::Less, number(high + 1)?),
+            (low, high) if low == high => Test::Compare(Comparison::Equal, number(low)?),
+            (low, high) => Test::Between(number(low)?, number(high)?),
+        },
+        (Aspect::End, program::Constant::Text(bytes)) => {
+            Test::EndsWith(text(bytes.into_iter().rev().collect())?)
+        }
+        (_, program::Constant::Text(mut bytes)) => match bytes.pop_if(|last| *last == TEXT_END) {
+            Some(_) => Test::Compare(Comparison::Equal, Constant::Text(text(bytes)?)),
+            None => Test::StartsWith(text(bytes)?),
+        },
     })
 }

@@ -1,35 +1,41 @@
 //! Adding and removing subscriptions, and the books that only the writer needs for it.
 
 mod compile;
+mod holds;
 mod interner;
 mod plan;
 mod route;
+mod tune;
 
 use crate::TermId;
 use crate::key::{self, Key};
-use crate::program::{self, Cursor, Entry, Head, Held, Op};
-use crate::tables::{Edit, Field, Members, Shared, Tables};
+use crate::program::{self, Found, Op};
+use crate::tables::{Edit, Field, Lane, Members, Needs, Tables};
 use hashbrown::HashTable;
 use interner::Interner;
 use std::hash::BuildHasher;
 use tidings_event::TopicPattern;
-use tidings_filter::{Expr, Path};
+use tidings_filter::Expr;
 
-/// A longer program is not copied into several buckets, but shared by them.
-const COPIED_BYTES_MAX: usize = 64;
+/// A longer program is not put in buckets, but in a lane that they refer to.
+const FILED_OPS_MAX: usize = 16;
 
 /// Where a term was filed. Its program is not kept here: that is in the tables.
 #[derive(Debug, Default)]
 struct Ticket {
     routes: Box<[Key]>,
-    /// The id of its topic pattern, shifted, and whether it looks inside the body.
-    topic_and_reads_body: u32,
+    /// The id of its topic pattern, shifted, and its [`Needs`].
+    topic_and_needs: u32,
     hash: u32,
 }
 
 impl Ticket {
     fn topic(&self) -> u32 {
-        self.topic_and_reads_body >> 1
+        self.topic_and_needs >> 2
+    }
+
+    fn needs(&self) -> Needs {
+        [Needs::Nothing, Needs::Envelope, Needs::Body][self.topic_and_needs as usize & 3]
     }
 }
 
@@ -41,7 +47,7 @@ fn widen(hash: u32) -> u64 {
 #[derive(Debug, Default)]
 pub(crate) struct Catalog {
     fields: Interner<Field>,
-    shared: Interner<Shared>,
+    lanes: Interner<Lane>,
     /// By term.
     tickets: Vec<Ticket>,
     free_terms: Vec<u32>,
@@ -52,13 +58,14 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn repeat_edits(&mut self, tables: &mut Tables) {
-        self.edits.drain(..).for_each(|edit| tables.apply(&edit));
+    /// Brings `tables` up to `edited`.
+    pub fn repeat_edits(&mut self, tables: &mut Tables, edited: &Tables) {
+        self.edits.drain(..).for_each(|edit| tables.apply(&edit, Some(edited)));
         self.edits.shrink_to(64);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty() && self.shared.is_empty() && self.terms.is_empty()
+        self.fields.is_empty() && self.lanes.is_empty() && self.terms.is_empty()
     }
 }
 
@@ -78,14 +85,17 @@ impl<'a> Editor<'a> {
     /// subscriptions give the same term, and a member has a term once however often it is inserted.
     pub fn insert(&mut self, pattern: &TopicPattern, filter: &Expr, member: u64) -> TermId {
         assert!(member <= Members::MEMBER_MAX, "the two greatest numbers can't be members");
-        let program = self.compile(filter);
+        let mut program = self.compile(filter, false);
+        if program.len() > FILED_OPS_MAX {
+            program = vec![self.condition_op(Lane::Program(program.into()), false)];
+        }
         let hash = self.tables.hasher.hash_one((pattern, &program)) as u32;
         let term = match self.find(pattern, &program, hash) {
             Some(term) => {
-                self.release_all(&program);
+                self.release_program(&program);
                 term
             }
-            None => self.file(pattern, filter, program, hash),
+            None => self.add_term(pattern, filter, program, hash),
         };
         self.edit(Edit::Join { term, member });
         TermId(term)
@@ -98,150 +108,93 @@ impl<'a> Editor<'a> {
         if !had_members || self.tables.members.has_any(term) {
             return;
         }
-        let program = self.filed_program(term).to_vec();
+        let program = self.program_of(term).collect::<Vec<_>>();
         let ticket = std::mem::take(&mut self.catalog.tickets[term as usize]);
         if let Ok(found) = self.catalog.terms.find_entry(widen(ticket.hash), |other| *other == term)
         {
             found.remove();
         }
         self.catalog.free_terms.push(term);
-        let (topic, reads_body) = (ticket.topic(), ticket.topic_and_reads_body & 1 == 1);
-        self.edit(Edit::Unplace { topic, routes: ticket.routes.clone(), term, reads_body });
-        ticket.routes.iter().for_each(|key| self.release(Held::Field(key.field())));
-        self.release_all(&program);
+        let (topic, needs) = (ticket.topic(), ticket.needs());
+        self.unplace(topic, term, ticket.routes);
+        self.edit(Edit::ReleaseTopic(topic, needs));
+        self.release_program(&program);
     }
 
-    fn find(&self, pattern: &TopicPattern, program: &[u8], hash: u32) -> Option<u32> {
+    fn find(&self, pattern: &TopicPattern, program: &[Op], hash: u32) -> Option<u32> {
         let topic = self.tables.topics.find(pattern)?;
         let is_same = |term: &u32| {
             let ticket = &self.catalog.tickets[*term as usize];
-            ticket.hash == hash && ticket.topic() == topic && self.whole_program(*term) == program
+            ticket.hash == hash
+                && ticket.topic() == topic
+                && self.program_of(*term).eq(program.iter().copied())
         };
         self.catalog.terms.find(widen(hash), is_same).copied()
     }
 
-    /// The program in the term's entries.
-    fn filed_program(&self, term: u32) -> &[u8] {
+    fn program_of(&self, term: u32) -> impl Iterator<Item = Op> {
         let ticket = &self.catalog.tickets[term as usize];
-        let top = &self.tables.topics.group(ticket.topic()).bucket;
-        key::routes(&ticket.routes)
+        let bucket = key::routes(&ticket.routes)
             .next()
-            .and_then(|route| {
-                route.iter().try_fold(top, |bucket, key| self.tables.below(bucket, key))
-            })
-            .and_then(|bucket| Entry::all(&bucket.entries).find(|entry| entry.term == term))
-            .expect("a term is where its ticket says")
-            .program
+            .and_then(|route| self.tables.bucket(ticket.topic(), route));
+        let ops =
+            bucket.and_then(|bucket| bucket.ops().get(program::position(bucket.ops(), term)?));
+        ops.expect("a term is where its ticket says").iter().map(|op| op.plain())
     }
 
-    /// The term's program as it was compiled, which its entries may only refer to.
-    fn whole_program(&self, term: u32) -> &[u8] {
-        let filed = self.filed_program(term);
-        if let Some(Head { op: Op::Shared, argument, .. }) = Cursor(filed).head()
-            && let Shared::Program(whole) = self.tables.shared(argument)
-        {
-            return whole;
-        }
-        filed
-    }
-
-    fn file(
+    fn add_term(
         &mut self,
         pattern: &TopicPattern,
         filter: &Expr,
-        mut program: Vec<u8>,
+        program: Vec<Op>,
         hash: u32,
     ) -> u32 {
-        let plan = self.plan(filter);
-        let top =
-            self.tables.topics.find(pattern).map(|topic| &self.tables.topics.group(topic).bucket);
-        let routes = route::choose(self.tables, top, &plan.branches);
-        routes.iter().for_each(|key| self.catalog.fields.share(key.field()));
-        plan.fields.iter().for_each(|field| self.release(Held::Field(*field)));
-
-        let elsewhere = key::routes(&routes).nth(1).is_some();
-        if program.len() > if elsewhere { COPIED_BYTES_MAX } else { Entry::PROGRAM_BYTES_MAX } {
-            let argument =
-                self.acquire_shared(Shared::Program(std::mem::take(&mut program).into()));
-            Head { op: Op::Shared, negated: false, argument }.write(&mut program);
-        }
-        let mut reads_body = false;
-        filter.body_paths(&mut |_| reads_body = true);
+        let is_unfiltered = *filter == Expr::everything();
+        let mut needs = if is_unfiltered { Needs::Nothing } else { Needs::Envelope };
+        filter.body_paths(&mut |_| needs = Needs::Body);
+        self.edit(Edit::AcquireTopic(pattern.clone(), needs));
+        let topic = self.tables.topics.find(pattern).expect("the pattern was just acquired");
         let term = self.catalog.free_terms.pop().unwrap_or_else(|| {
             self.catalog.tickets.push(Ticket::default());
             self.catalog.tickets.len() as u32 - 1
         });
-        let entry = Entry { term, elsewhere, program: &program }.encode();
-        self.edit(Edit::Place {
-            pattern: pattern.clone(),
-            routes: routes.clone(),
-            entry,
-            reads_body,
-        });
 
-        let topic = self.tables.topics.find(pattern).expect("the pattern was just placed");
+        let plan = self.plan(filter, None);
+        let routes = route::choose(self.tables, self.tables.bucket(topic, &[]), &plan.branches);
+        self.place(topic, term, &routes, program);
+        self.release_plan(&plan);
+
         let Catalog { tickets, terms, .. } = self.catalog;
         tickets[term as usize] =
-            Ticket { routes, topic_and_reads_body: (topic << 1) | u32::from(reads_body), hash };
+            Ticket { routes, topic_and_needs: (topic << 2) | needs as u32, hash };
         terms.insert_unique(widen(hash), term, |term| widen(tickets[*term as usize].hash));
         term
     }
 
+    /// Moves a term. The caller holds on to the fields of the new routes meanwhile.
+    fn refile(&mut self, term: u32, routes: Box<[Key]>) {
+        let program = self.program_of(term).collect();
+        let ticket = &mut self.catalog.tickets[term as usize];
+        let (topic, old) = (ticket.topic(), std::mem::replace(&mut ticket.routes, routes.clone()));
+        self.unplace(topic, term, old);
+        self.place(topic, term, &routes, program);
+    }
+
+    fn place(&mut self, topic: u32, term: u32, routes: &[Key], mut program: Vec<Op>) {
+        routes.iter().filter_map(Key::field).for_each(|field| self.catalog.fields.share(field));
+        if let Some(last) = program.last_mut() {
+            last.end_program(Found::new(term, key::routes(routes).nth(1).is_some()));
+        }
+        self.edit(Edit::Place { topic, routes: routes.into(), program });
+    }
+
+    fn unplace(&mut self, topic: u32, term: u32, routes: Box<[Key]>) {
+        self.edit(Edit::Unplace { topic, routes: routes.clone(), term });
+        routes.iter().filter_map(Key::field).for_each(|field| self.release_field(field));
+    }
+
     fn edit(&mut self, edit: Edit) {
-        self.tables.apply(&edit);
+        self.tables.apply(&edit, None);
         self.catalog.edits.push(edit);
-    }
-
-    fn acquire_field(&mut self, path: &Path, longitude: Option<&Path>) -> u32 {
-        let hash = self.tables.hasher.hash_one((path, longitude));
-        let is_same = |field: &Field| field.path == *path && field.longitude.as_ref() == longitude;
-        self.catalog.fields.acquire(hash, is_same).unwrap_or_else(|| {
-            let field = Field { path: path.clone(), longitude: longitude.cloned() };
-            let (id, field) = self.catalog.fields.add(hash, field);
-            self.edit(Edit::SetField(id, Some(field)));
-            id
-        })
-    }
-
-    /// Takes over what `shared` holds on to.
-    fn acquire_shared(&mut self, shared: Shared) -> u32 {
-        let hash = self.tables.hasher.hash_one(&shared);
-        if let Some(id) = self.catalog.shared.acquire(hash, |other| *other == shared) {
-            self.release_parts(&shared);
-            return id;
-        }
-        let (id, shared) = self.catalog.shared.add(hash, shared);
-        self.edit(Edit::SetShared(id, Some(shared)));
-        id
-    }
-
-    fn release(&mut self, held: Held) {
-        match held {
-            Held::Field(id) => {
-                if self.catalog.fields.release(id).is_some() {
-                    self.edit(Edit::SetField(id, None));
-                }
-            }
-            Held::Shared(id) => {
-                if let Some(shared) = self.catalog.shared.release(id) {
-                    self.edit(Edit::SetShared(id, None));
-                    self.release_parts(&shared);
-                }
-            }
-        }
-    }
-
-    fn release_parts(&mut self, shared: &Shared) {
-        match shared {
-            Shared::Test { field, .. } => self.release(Held::Field(*field)),
-            Shared::Plain { fields, .. } => {
-                fields.iter().for_each(|field| self.release(Held::Field(*field)))
-            }
-            Shared::Program(program) => self.release_all(program),
-        }
-    }
-
-    fn release_all(&mut self, program: &[u8]) {
-        program::held_by(program).for_each(|held| self.release(held));
     }
 }

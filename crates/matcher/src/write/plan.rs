@@ -9,8 +9,8 @@ use tidings_filter::geo::Point;
 use tidings_filter::text::Like;
 use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Test};
 
-/// Rough guesses at how many events in a thousand lead to a key. A bad guess costs little: where it
-/// crowds a bucket, the next choice divides the crowd.
+/// Rough guesses at how many events in a thousand lead to a key. Where a bad guess crowds a bucket,
+/// the next choice divides the crowd, and where it doesn't, tuning corrects it.
 mod cost {
     pub const EQUAL: u32 = 10;
     pub const AFFIX: u32 = 20;
@@ -38,12 +38,14 @@ pub(super) enum Candidate {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Choice {
     cost: u32,
+    /// The share of sampled events that pass the condition behind it, if there are samples.
+    pub rate: f32,
     pub candidates: SmallVec<[Candidate; 1]>,
 }
 
 impl Choice {
     fn of(cost: u32, key: Key) -> Self {
-        Self { cost, candidates: smallvec![Candidate::Key(key)] }
+        Self { cost, rate: 0.0, candidates: smallvec![Candidate::Key(key)] }
     }
 
     fn gate(cost: u32, field: u32, kind: Kind) -> Self {
@@ -55,6 +57,12 @@ impl Choice {
         self.candidates.extend(other.candidates);
         self
     }
+}
+
+/// What is known of real events.
+pub(super) trait Rates {
+    /// The share of them for which each part is true, or false where it says so.
+    fn rate(&self, parts: &[(&Expr, bool)]) -> f32;
 }
 
 #[derive(Debug, Default)]
@@ -121,8 +129,8 @@ impl<'a> Circle<'a> {
 }
 
 impl Editor<'_> {
-    pub(super) fn plan(&mut self, filter: &Expr) -> Plan {
-        let mut planner = Planner { editor: self, fields: SmallVec::new() };
+    pub(super) fn plan(&mut self, filter: &Expr, rates: Option<&dyn Rates>) -> Plan {
+        let mut planner = Planner { editor: self, rates, fields: SmallVec::new() };
         let branches = parts(filter, false, false).into_iter();
         let branches =
             branches.map(|(branch, negated)| planner.choices(branch, negated, None)).collect();
@@ -132,6 +140,7 @@ impl Editor<'_> {
 
 struct Planner<'e, 'a> {
     editor: &'e mut Editor<'a>,
+    rates: Option<&'e dyn Rates>,
     fields: SmallVec<[u32; 8]>,
 }
 
@@ -154,14 +163,27 @@ impl Planner<'_, '_> {
     fn choices(&mut self, expr: &Expr, negated: bool, within: Within<'_>) -> Vec<Choice> {
         let parts = parts(expr, negated, true);
         let mut choices = Vec::with_capacity(parts.len());
-        for (part, negated) in &parts {
-            self.add_choices(part, *negated, within, &mut choices);
+        for part in &parts {
+            let start = choices.len();
+            self.add_choices(part.0, part.1, within, &mut choices);
+            self.observe(&[*part], within, &mut choices[start..]);
         }
         self.add_hulls(&parts, within, &mut choices);
         choices.sort_by_key(|choice| choice.cost);
         // Being present says next to nothing, and is only better than no key at all.
         choices.truncate(choices.partition_point(|choice| choice.cost < cost::PRESENT).max(1));
+        choices.sort_by(|a, b| a.rate.total_cmp(&b.rate));
         choices
+    }
+
+    /// Sets the rates of the choices that stand for `parts`.
+    fn observe(&self, parts: &[(&Expr, bool)], within: Within<'_>, choices: &mut [Choice]) {
+        if let Some(rates) = self.rates.filter(|_| within.is_none() && !choices.is_empty()) {
+            let rate = rates.rate(parts);
+            for choice in choices {
+                choice.rate = if choice.cost < cost::PRESENT { rate } else { 1.0 };
+            }
+        }
     }
 
     fn add_choices(
@@ -240,17 +262,19 @@ impl Planner<'_, '_> {
                     ),
                     false,
                 ) if *comparison != Comparison::Equal && is_upward(*comparison) == upward => {
-                    Some((path, key::rank_number(bound.to_f64())))
+                    Some((*part, path, key::rank_number(bound.to_f64())))
                 }
                 _ => None,
             })
         };
-        for (path, low) in bounds(true) {
-            if let Some((_, high)) =
-                bounds(false).find(|(other, high)| *other == path && low <= *high)
+        for (above, path, low) in bounds(true) {
+            if let Some((below, _, high)) =
+                bounds(false).find(|(_, other, high)| *other == path && low <= *high)
             {
-                let field = self.field(within, path, None);
-                out.push(Choice::of(cost::INTERVAL, Key::interval(field, Kind::Hull, low, high)));
+                let key = Key::interval(self.field(within, path, None), Kind::Hull, low, high);
+                let mut choice = [Choice::of(cost::INTERVAL, key)];
+                self.observe(&[above, below], within, &mut choice);
+                out.extend(choice);
             }
         }
     }
@@ -321,7 +345,7 @@ impl Planner<'_, '_> {
                     case,
                     needle: text[..length].to_vec()
                 }];
-                return Some(Choice { cost: cost(cost::SUBSTRING), candidates });
+                return Some(Choice { cost: cost(cost::SUBSTRING), rate: 0.0, candidates });
             }
         };
         let hash = key::hash_text(&self.editor.tables.hasher, bytes);
@@ -362,7 +386,7 @@ impl Planner<'_, '_> {
                 }));
             }
         }
-        Choice { cost: cost::NEAR, candidates }
+        Choice { cost: cost::NEAR, rate: 0.0, candidates }
     }
 }
 

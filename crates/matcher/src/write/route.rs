@@ -6,26 +6,47 @@ use super::plan::{Candidate, Choice};
 use crate::key::{self, Key, Kind, Piece};
 use crate::tables::{Bucket, Tables};
 
-/// Trying this many bytes of entries costs about as much as looking a field up in a node.
-const BUCKET_BYTES: usize = 768;
-/// Every event on the topic tries the top bucket's entries, so it takes fewer.
-const TOP_BUCKET_BYTES: usize = 64;
+/// Trying this many operations costs about as much as going through a node below them.
+const BUCKET_OPS: usize = 256;
+/// Every event on the topic tries the top bucket's programs, so it takes fewer.
+const TOP_BUCKET_OPS: usize = 1;
+/// Bounds the harm if the events that made terms seem not worth looking up were a passing burst.
+const UNKEYED_BUCKETS_MAX: usize = 16;
 const KEYS_PER_ROUTE_MAX: usize = 4;
 /// A choice with several keys multiplies the routes. Past the first choice, this bounds them.
 const ROUTES_MAX: usize = 16;
 
-/// The routes for a term, as [`key::routes`] reads them.
+/// The routes for a new term, as [`key::routes`] reads them.
 pub(super) fn choose(
     tables: &Tables,
     top: Option<&Bucket>,
     branches: &[Vec<Choice>],
 ) -> Box<[Key]> {
+    let has_room = top.is_none_or(|top| top.ops().len() < TOP_BUCKET_OPS);
+    if has_room { Box::default() } else { by_keys(tables, top, branches) }
+}
+
+pub(super) fn by_keys(
+    tables: &Tables,
+    top: Option<&Bucket>,
+    branches: &[Vec<Choice>],
+) -> Box<[Key]> {
     let mut router = Router { tables, route: Vec::new(), routes: Vec::new() };
-    let has_room = top.is_none_or(|top| top.entries.len() < TOP_BUCKET_BYTES);
-    if !has_room && branches.iter().all(|choices| !choices.is_empty()) {
+    if branches.is_empty() || branches.iter().any(Vec::is_empty) {
+        router.settle(top);
+    } else {
         branches.iter().for_each(|choices| router.descend(top, choices, 1));
     }
     router.routes.into()
+}
+
+/// The route for a term that is to be tried on every event, if there is room for more such.
+pub(super) fn without_keys(tables: &Tables, top: &Bucket) -> Option<Box<[Key]>> {
+    (top.annexes() <= UNKEYED_BUCKETS_MAX).then(|| by_keys(tables, Some(top), &[]))
+}
+
+fn is_full(bucket: Option<&Bucket>) -> bool {
+    bucket.is_some_and(|bucket| bucket.ops().len() >= BUCKET_OPS)
 }
 
 struct Router<'a> {
@@ -42,17 +63,26 @@ impl Router<'_> {
         let may_go_on = self.route.len() + 1 < KEYS_PER_ROUTE_MAX
             && others.first().is_some_and(|next| width * next.candidates.len() <= ROUTES_MAX);
         for candidate in &choice.candidates {
-            let mut key = self.pick(bucket, candidate);
+            let key = self.pick(bucket, candidate);
             let below = bucket.and_then(|bucket| self.tables.below(bucket, &key));
-            if may_go_on && below.is_some_and(|below| below.entries.len() >= BUCKET_BYTES) {
-                self.route.push(key);
-                self.descend(below, others, width);
-                self.route.pop();
+            self.route.push(key);
+            if may_go_on && is_full(below) {
+                self.descend(below, others, width)
             } else {
-                key.end_route();
-                self.routes.extend(self.route.iter().copied().chain([key]));
+                self.settle(below)
             }
+            self.route.pop();
         }
+    }
+
+    /// Ends the route at `bucket`, or in an annexe of it. A change copies a bucket, so none may be large.
+    fn settle(&mut self, bucket: Option<&Bucket>) {
+        let annexe = bucket.filter(|_| is_full(bucket)).and_then(|bucket| {
+            let mut keys = (bucket.annexes().saturating_sub(1)..).map(Key::annexe);
+            keys.find(|key| !is_full(self.tables.below(bucket, key)))
+        });
+        self.routes.extend(self.route.iter().copied().chain(annexe));
+        self.routes.last_mut().into_iter().for_each(Key::end_route);
     }
 
     fn pick(&self, bucket: Option<&Bucket>, candidate: &Candidate) -> Key {
@@ -65,7 +95,7 @@ impl Router<'_> {
         let mut best = (usize::MAX, 0);
         key::each_gram(&self.tables.hasher, needle, length, |hash| {
             let below = bucket.and_then(|bucket| self.tables.below(bucket, &gram(hash)));
-            let crowd = below.map_or(0, |below| below.entries.len());
+            let crowd = below.map_or(0, |below| below.ops().len());
             // Of equals the last is best, since texts that start alike mostly differ at the end.
             if crowd <= best.0 {
                 best = (crowd, hash);

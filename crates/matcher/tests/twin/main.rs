@@ -30,16 +30,29 @@ struct Twins {
 
 impl Twins {
     fn add(&mut self, pattern: &str, filter: Expr) {
-        let (pattern, member) =
-            (TopicPattern::parse(pattern).expect("a pattern"), self.next_member);
-        self.next_member += 1;
-        let term = self.index.change(|editor| editor.insert(&pattern, &filter, member));
-        self.plain.push(Subscription { pattern, filter, term, member });
+        self.replace(&[], [(pattern.to_owned(), filter)]);
     }
 
-    fn remove(&mut self, at: usize) {
-        let gone = self.plain.swap_remove(at);
-        self.index.change(|editor| editor.remove(gone.term, gone.member));
+    /// In one change, adds subscriptions and removes those at `places`, turn about.
+    fn replace(&mut self, places: &[usize], added: impl IntoIterator<Item = (String, Expr)>) {
+        let (mut places, mut added) = (places.iter(), added.into_iter().fuse());
+        self.index.change(|editor| {
+            while let (one, place) = (added.next(), places.next())
+                && (one.is_some() || place.is_some())
+            {
+                if let Some((pattern, filter)) = one {
+                    let pattern = TopicPattern::parse(&pattern).expect("a pattern");
+                    self.next_member += 1;
+                    let (term, member) =
+                        (editor.insert(&pattern, &filter, self.next_member), self.next_member);
+                    self.plain.push(Subscription { pattern, filter, term, member });
+                }
+                if let Some(place) = place.filter(|_| !self.plain.is_empty()) {
+                    let gone = self.plain.swap_remove(place % self.plain.len());
+                    editor.remove(gone.term, gone.member);
+                }
+            }
+        });
     }
 
     /// Gives the number of matches.
@@ -68,7 +81,7 @@ impl Twins {
 
     fn remove_all(mut self) {
         while !self.plain.is_empty() {
-            self.remove(0);
+            self.replace(&[0, 1, 2], []);
         }
         assert!(self.index.is_empty(), "removing everything left something behind");
     }
@@ -94,15 +107,19 @@ fn the_index_agrees_with_the_plain_evaluator_through_adds_and_removes() {
         // A few subscriptions stay in the top bucket, and thousands fill nodes below nodes.
         let per_round = [3, 60, 700][seed as usize % 3];
         for _ in 0..6 {
-            for _ in 0..per_round {
-                if let Ok(filter) = parse(&random.filter(2)) {
-                    twins.add(&random.topic_pattern(), filter);
-                }
-            }
-            for _ in 0..twins.plain.len() / 4 {
-                twins.remove(random.0.usize(..twins.plain.len()));
+            let mut left = per_round;
+            while left > 0 {
+                let count = random.0.usize(1..=left.min(30));
+                left -= count;
+                let places: Vec<_> =
+                    (0..random.0.usize(..=count / 2)).map(|_| random.0.usize(..)).collect();
+                let drawn = (0..count)
+                    .map(|_| Some((random.topic_pattern(), parse(&random.filter(2)).ok()?)));
+                twins.replace(&places, drawn.flatten());
             }
             for _ in 0..40 {
+                // Which copy of the tables is read changes each time.
+                twins.replace(&[], []);
                 matches += twins.check(&random.event().as_event(), seed);
             }
         }
@@ -165,6 +182,31 @@ fn long_texts_lists_and_arrays_go_the_same_way() {
         assert_eq!(twins.check(&Event::new("t", body.as_bytes()), 0), count);
     }
     twins.remove_all();
+}
+
+#[test]
+fn tuning_moves_terms_and_changes_no_answer() {
+    for seed in seeds().step_by(3) {
+        let mut random = Generator(Rng::with_seed(seed));
+        let mut twins = Twins::default();
+        while twins.plain.len() < 1200 {
+            if let Ok(filter) = parse(&random.filter(2)) {
+                twins.add("**", filter);
+            }
+        }
+        // Tuning sees a few events again and again, so it moves much that other events need.
+        let usual: Vec<_> = (0..random.0.usize(2..8)).map(|_| random.event()).collect();
+        let moved = usual.iter().cycle().take(50_000).find_map(|event| {
+            let event = Event { topic: "x", ..event.as_event() };
+            twins.index.snapshot().each_match(&event, None, &mut twins.scratch, |_| {});
+            Some(twins.index.tune()).filter(|moved| *moved > 0)
+        });
+        assert!(moved.is_some(), "seed {seed}: nothing was ever tuned");
+        for _ in 0..150 {
+            twins.check(&random.event().as_event(), seed);
+        }
+        twins.remove_all();
+    }
 }
 
 #[test]
