@@ -15,14 +15,30 @@ pub(crate) const TEXT_BYTES_MAX: usize = 16;
 /// Follows the end of a text in a reading. It is never part of UTF-8.
 pub(crate) const TEXT_END: u8 = 0xFF;
 
-/// One value of the event, as a rank in the first word or as 16 bytes of text in both.
+/// Words that one field can have. The last bit stands for any other text.
+pub(crate) const WORDS_MAX: usize = 63;
+
+/// One value of the event.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Reading(pub [u64; 2]);
+pub(crate) struct Reading {
+    /// A rank in the first, or 16 bytes of text in both.
+    pub words: [u64; 2],
+    /// For lists of words, the one bit of the word that the value is.
+    bit: u64,
+}
 
 impl Reading {
     #[inline]
     pub fn of_rank(rank: u64) -> Self {
-        Self([rank, 0])
+        Self { words: [rank, 0], bit: 0 }
+    }
+
+    #[inline]
+    pub fn of_word(text: &[u8], words: &[[u64; 2]]) -> Self {
+        let [first, second] = Self::of_start(text).words;
+        let is_it = |word: &[u64; 2]| u64::from((word[0] ^ first) | (word[1] ^ second) == 0);
+        let bit = words.iter().rfold(0, |bits, word| (bits << 1) | is_it(word));
+        Self { words: [0, 0], bit: bit | (u64::from(bit == 0) << WORDS_MAX) }
     }
 
     #[inline]
@@ -39,7 +55,7 @@ impl Reading {
             }
             _ => bytes.iter().rfold(!0, |word, byte| (word << 8) | u64::from(*byte)),
         };
-        Self([word(text), word(text.get(8..).unwrap_or_default())])
+        Self { words: [word(text), word(text.get(8..).unwrap_or_default())], bit: 0 }
     }
 
     /// The last bytes, last first.
@@ -52,9 +68,9 @@ impl Reading {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Op {
-    /// From the top: the lane, a [`Found`], three flags, and the length of the text or 0 for a range.
+    /// From the top: the lane, a [`Found`], flags, and the length of the text or else 0.
     head: u64,
-    /// A range's start and width, or text.
+    /// A range's start and width, text, or 0 and the bits of the words that are not in a list.
     words: [u64; 2],
 }
 
@@ -62,9 +78,11 @@ const LENGTH: u64 = 0x1F;
 const NEGATED: u64 = 1 << 5;
 const CLAUSE_GOES_ON: u64 = 1 << 6;
 const ENDS_PROGRAM: u64 = 1 << 7;
-const FOUND_SHIFT: u32 = 8;
-const LANE_SHIFT: u32 = 36;
-/// Of lanes, and of terms with their flag. Memory runs out long before either does.
+/// The place of the [`Found`] then has how many operations it guards.
+const GUARD: u64 = 1 << 8;
+const FOUND_SHIFT: u32 = 9;
+const LANE_SHIFT: u32 = 37;
+/// There can be 134 million terms and as many lanes, which would take over 30 GB.
 const ID_MASK: u64 = (1 << 28) - 1;
 
 /// By length: which bits of the two words are compared, and which of the second are a width.
@@ -116,22 +134,31 @@ impl Op {
     /// Compares the first `length` bytes of `text`, which is from 1 to [`TEXT_BYTES_MAX`].
     pub fn text(lane: u32, text: Reading, length: usize, negated: bool) -> Self {
         let [first, second, ..] = MASKS[length];
-        Self::new(lane, length, [text.0[0] & first, text.0[1] & second], negated)
+        Self::new(lane, length, [text.words[0] & first, text.words[1] & second], negated)
+    }
+
+    pub fn list(lane: u32, bits: u64, negated: bool) -> Self {
+        Self::new(lane, 0, [0, !bits], negated)
+    }
+
+    /// Of an operation that [`Self::list`] made.
+    pub fn listed(&self) -> u64 {
+        !self.words[1]
     }
 
     fn new(lane: u32, length: usize, words: [u64; 2], negated: bool) -> Self {
-        assert!(u64::from(lane) <= ID_MASK, "too many distinct conditions");
+        assert!(u64::from(lane) <= ID_MASK / 2, "too many distinct conditions");
         let head =
             (u64::from(lane) << LANE_SHIFT) | length as u64 | if negated { NEGATED } else { 0 };
         Self { head, words }
     }
 
-    /// Whether the reading is in the range or has the text, whichever answer is asked for.
+    /// Whether the reading is in the range or the list or has the text, whichever answer is asked for.
     #[inline(always)]
-    pub fn fits(&self, Reading([first, second]): Reading) -> bool {
+    pub fn fits(&self, Reading { words: [first, second], bit }: Reading) -> bool {
         let [first_mask, second_mask, width_mask, _] = MASKS[(self.head & LENGTH) as usize];
         ((first & first_mask).wrapping_sub(self.words[0]) <= self.words[1] & width_mask)
-            & ((second ^ self.words[1]) & second_mask == 0)
+            & ((second ^ self.words[1]) & (second_mask | bit) == 0)
     }
 
     pub fn constant(&self) -> Constant {
@@ -179,19 +206,22 @@ impl Op {
         self.head |= ENDS_PROGRAM | (u64::from(found.0) << FOUND_SHIFT);
     }
 
-    /// Undoes [`Self::end_program`].
+    pub fn guarding(self, count: usize) -> Self {
+        Self { head: self.head | GUARD | ((count as u64) << FOUND_SHIFT), ..self }
+    }
+
+    /// For a guard, how many of the operations after it matter only if it holds.
+    #[inline(always)]
+    pub fn guarded(&self) -> Option<usize> {
+        (self.head & GUARD != 0).then_some(self.found().0 as usize)
+    }
+
+    /// Undoes [`Self::end_program`] and [`Self::guarding`].
     pub fn plain(self) -> Self {
-        Self { head: self.head & !(ENDS_PROGRAM | (ID_MASK << FOUND_SHIFT)), ..self }
+        Self { head: self.head & !(ENDS_PROGRAM | GUARD | (ID_MASK << FOUND_SHIFT)), ..self }
     }
 }
 
 pub(crate) fn clauses(program: &[Op]) -> impl Iterator<Item = &[Op]> {
     program.split_inclusive(|op| !op.clause_goes_on())
-}
-
-/// Where a term's program is among a bucket's.
-pub(crate) fn position(ops: &[Op], term: u32) -> Option<std::ops::Range<usize>> {
-    let last = ops.iter().position(|op| op.ends_program() && op.found().term() == term)?;
-    let first = ops[..last].iter().rposition(Op::ends_program).map_or(0, |before| before + 1);
-    Some(first..last + 1)
 }

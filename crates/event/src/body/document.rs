@@ -304,7 +304,7 @@ impl<'a> Node<'a> {
         &self.body.tape.entries[self.index as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(self) -> Value<'a> {
         let entry = self.entry();
         let text = || self.body.tape.text(self.body.source, entry.text);

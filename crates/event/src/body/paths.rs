@@ -20,7 +20,7 @@ struct Step {
     key: Box<[u8]>,
     /// How many wanted paths end here or pass through.
     users: u32,
-    children: HashTable<u32>,
+    children: HashTable<(Print, u32)>,
     /// A bit for the [`sign`] of each child, which turns most keys away before they are hashed.
     signs: u128,
 }
@@ -43,11 +43,35 @@ fn sign(key: &[u8]) -> u32 {
     (key.len() as u32 * 13 + u32::from(key.first().copied().unwrap_or(0))) % u128::BITS
 }
 
-#[inline(always)]
-fn hash(hasher: &RandomState, key: &[u8]) -> u64 {
-    let mut state = hasher.build_hasher();
-    state.write(key);
-    state.finish()
+/// A key's length, and its first and last bytes. Up to 16 bytes, that is all of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Print {
+    length: usize,
+    ends: [u64; 2],
+}
+
+impl Print {
+    const WHOLE_BYTES_MAX: usize = 16;
+
+    #[inline(always)]
+    fn of(key: &[u8]) -> Self {
+        let ends = if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            [u64::from_le_bytes(*first), u64::from_le_bytes(*last)]
+        } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            [u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into()]
+        } else {
+            [key.iter().fold(0, |word, byte| (word << 8) | u64::from(*byte)), 0]
+        };
+        Self { length: key.len(), ends }
+    }
+
+    #[inline(always)]
+    fn hash(self, hasher: &RandomState) -> u64 {
+        let mut state = hasher.build_hasher();
+        state.write_u64(self.ends[0]);
+        state.write_u64(self.ends[1].wrapping_add(self.length as u64));
+        state.finish()
+    }
 }
 
 impl Paths {
@@ -67,12 +91,9 @@ impl Paths {
             self.steps.len() as u32 - 1
         });
         self.steps[id as usize] = Step { parent: parent.0, key: key.into(), ..Step::default() };
-        let mut children = std::mem::take(&mut self.steps[parent.0 as usize].children);
-        children.insert_unique(hash(&self.hasher, key), id, |child| {
-            hash(&self.hasher, &self.steps[*child as usize].key)
-        });
-        let parent = &mut self.steps[parent.0 as usize];
-        parent.children = children;
+        let (parent, print) = (&mut self.steps[parent.0 as usize], Print::of(key));
+        let hash = |(print, _): &(Print, u32)| print.hash(&self.hasher);
+        parent.children.insert_unique(print.hash(&self.hasher), (print, id), hash);
         parent.signs |= 1 << sign(key);
         PathId(id)
     }
@@ -84,9 +105,9 @@ impl Paths {
             let parent = step.parent;
             step.users -= 1;
             if step.users == 0 {
-                let hash = hash(&self.hasher, &std::mem::take(step).key);
+                let hash = Print::of(&std::mem::take(step).key).hash(&self.hasher);
                 let parent = &mut self.steps[parent as usize];
-                if let Ok(child) = parent.children.find_entry(hash, |child| *child == at) {
+                if let Ok(child) = parent.children.find_entry(hash, |(_, child)| *child == at) {
                     child.remove();
                 }
                 // A stale sign costs only a look-up, so they are cleared with the last child.
@@ -110,8 +131,14 @@ impl Paths {
         if (parent.signs >> sign(key)) & 1 == 0 {
             return None;
         }
-        let same = |child: &u32| *self.steps[*child as usize].key == *key;
-        parent.children.find(hash(&self.hasher, key), same).map(|id| PathId(*id))
+        let print = Print::of(key);
+        for (other, id) in parent.children.iter_hash(print.hash(&self.hasher)) {
+            let is_whole = key.len() <= Print::WHOLE_BYTES_MAX;
+            if *other == print && (is_whole || *self.steps[*id as usize].key == *key) {
+                return Some(PathId(*id));
+            }
+        }
+        None
     }
 
     /// One more than the greatest id.
@@ -123,5 +150,8 @@ impl Paths {
 /// The path one key further on. With no `Paths`, everything is wanted and no path is told apart.
 #[inline(always)]
 pub(super) fn descend(wanted: Option<&Paths>, parent: PathId, key: &[u8]) -> Option<PathId> {
-    wanted.map_or(Some(PathId::ROOT), |paths| paths.child(parent, key))
+    match wanted {
+        Some(paths) => paths.child(parent, key),
+        None => Some(PathId::ROOT),
+    }
 }

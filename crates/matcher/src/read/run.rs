@@ -47,7 +47,12 @@ impl<'a> Search<'a> {
     #[inline(always)]
     pub(super) fn try_all(&mut self, ops: &[Op], found: &mut [Found], count: usize) -> usize {
         let mut run = Run { all: true, any: false, found: count };
-        let mut ops = ops.iter();
+        let mut ops = match ops {
+            [guard, rest @ ..] if let Some(count) = guard.guarded() => {
+                rest[if self.test(guard) { 0 } else { count }..].iter()
+            }
+            _ => ops.iter(),
+        };
         loop {
             let (lanes, round) = (&self.work.lanes[..], self.work.round);
             let op = loop {
@@ -73,9 +78,9 @@ impl<'a> Search<'a> {
             Lane::Value { field, aspect } => {
                 let cell = self.cell(*field);
                 match cell.shape {
-                    Shape::Single => {
-                        read(*aspect, self.values.get(cell.range()).and_then(<[_]>::first))
-                    }
+                    Shape::Single => self.values[cell.range()]
+                        .first()
+                        .and_then(|value| self.read(*field, *aspect, value)),
                     // An array has no one reading, so each operation on it comes here.
                     _ if self.is_fanned(*field) => {
                         return matters && self.test_each(op, *field, *aspect);
@@ -114,7 +119,7 @@ impl<'a> Search<'a> {
 
     fn test_each(&mut self, op: &Op, field: u32, aspect: Aspect) -> bool {
         let range = self.cell(field).range();
-        let fits = |value| read(aspect, Some(value)).is_some_and(|reading| op.fits(reading));
+        let fits = |value| self.read(field, aspect, value).is_some_and(|reading| op.fits(reading));
         self.values[range].iter().any(fits) != op.is_negated()
     }
 
@@ -134,15 +139,17 @@ impl<'a> Search<'a> {
             |[a, b, c]: &[f64; 3]| (a - x).powi(2) + (b - y).powi(2) + (c - z).powi(2) <= reach;
         cell.shape == Shape::Unexplored || self.work.places[cell.range()].iter().any(is_near)
     }
-}
 
-#[inline(always)]
-fn read(aspect: Aspect, value: Option<&Scalar<'_>>) -> Option<Reading> {
-    let value = value?;
-    Some(match aspect {
-        Aspect::Number => Reading::of_rank(key::rank_number(value.number()?.to_f64())),
-        Aspect::Bool => Reading::of_rank(value.boolean()?.into()),
-        Aspect::Start => Reading::of_start(value.text()?.as_bytes()),
-        Aspect::End => Reading::of_end(value.text()?.as_bytes()),
-    })
+    #[inline(always)]
+    fn read(&self, field: u32, aspect: Aspect, value: &Scalar<'_>) -> Option<Reading> {
+        Some(match aspect {
+            Aspect::Number => Reading::of_rank(key::rank_number(value.number()?.to_f64())),
+            Aspect::Bool => Reading::of_rank(value.boolean()?.into()),
+            Aspect::Start => Reading::of_start(value.text()?.as_bytes()),
+            Aspect::End => Reading::of_end(value.text()?.as_bytes()),
+            Aspect::Word => {
+                Reading::of_word(value.text()?.as_bytes(), &self.tables.field(field).words)
+            }
+        })
+    }
 }

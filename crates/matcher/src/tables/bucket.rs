@@ -1,15 +1,11 @@
 //! The tree of buckets. A bucket has terms to try, and maybe a node whose keys lead to more buckets.
 
+use super::programs::Programs;
 use super::ranges::Ranges;
 use crate::key::{Key, Kind};
 use crate::program::Op;
 use hashbrown::HashTable;
-use std::sync::Arc;
 use tidings_event::body::PathId;
-
-/// Programs side by side. They are most of the index's memory, so both copies of the tables share
-/// them, and a change makes new ones.
-pub(crate) type Programs = Option<Arc<[Op]>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Bucket {
@@ -48,17 +44,17 @@ pub(crate) enum Store {
 /// One change to the programs at the end of a route.
 pub(crate) struct Revision<'a> {
     pub anchor: &'a dyn Fn(&Key) -> Option<PathId>,
-    pub revise: &'a dyn Fn(&[Op]) -> Programs,
+    pub revise: &'a dyn Fn(&Programs) -> Programs,
 }
 
 impl Bucket {
     #[inline]
     pub fn ops(&self) -> &[Op] {
-        self.programs.as_deref().unwrap_or_default()
+        self.programs.ops()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.programs.is_none() && self.node.is_none()
+        self.programs.is_empty() && self.node.is_none()
     }
 
     fn store(&self, key: &Key, anchor: Option<PathId>) -> Option<&Store> {
@@ -86,7 +82,7 @@ impl Bucket {
     /// Adds a route, making the buckets on its way.
     pub fn place(&mut self, route: &[Key], revision: &Revision<'_>) {
         let Some((key, rest)) = route.split_first() else {
-            self.programs = (revision.revise)(self.ops());
+            self.programs = (revision.revise)(&self.programs);
             return;
         };
         let (node, anchor) = (self.node.get_or_insert_default(), (revision.anchor)(key));
@@ -119,7 +115,7 @@ impl Bucket {
     /// Undoes [`Self::place`], and removes whatever that leaves empty.
     pub fn unplace(&mut self, route: &[Key], revision: &Revision<'_>) {
         let Some((key, rest)) = route.split_first() else {
-            self.programs = (revision.revise)(self.ops());
+            self.programs = (revision.revise)(&self.programs);
             return;
         };
         let Some(node) = &mut self.node else { return };

@@ -3,6 +3,7 @@
 
 mod bucket;
 mod members;
+mod programs;
 mod ranges;
 mod topics;
 
@@ -11,9 +12,10 @@ pub(crate) use members::Members;
 pub(crate) use topics::{Group, Needs, Topics};
 
 use crate::key::{self, Key, Kind};
-use crate::program::{self, Op};
-use bucket::{Programs, Revision};
+use crate::program::Op;
+use bucket::Revision;
 use foldhash::fast::RandomState;
+use programs::Programs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tidings_event::TopicPattern;
@@ -62,6 +64,7 @@ pub(crate) enum Aspect {
     Bool,
     Start,
     End,
+    Word,
 }
 
 #[derive(Debug)]
@@ -75,12 +78,15 @@ pub(crate) struct FieldEntry {
     /// What is noted there is the value itself: the path has no index.
     pub is_direct: bool,
     pub is_place: bool,
+    /// By bit, the texts that lists on it name.
+    pub words: Vec<[u64; 2]>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Edit {
     SetField(u32, Option<Arc<Field>>),
     SetLane(u32, Option<Arc<Lane>>),
+    SetWord { field: u32, word: usize, text: [u64; 2] },
     AcquireTopic(TopicPattern, Needs),
     ReleaseTopic(u32, Needs),
     Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
@@ -134,16 +140,16 @@ impl Tables {
                 self.topics.release(*topic, *needs);
             }
             Edit::Place { topic, routes, program } => {
-                let with = |ops: &[Op]| Some(ops.iter().chain(program).copied().collect());
-                self.revise(*topic, routes, edited, Bucket::place, with);
+                self.revise(*topic, routes, edited, Bucket::place, |old| old.with(program));
             }
             Edit::Unplace { topic, routes, term } => {
-                let without = |ops: &[Op]| {
-                    let gone = program::position(ops, *term).unwrap_or_default();
-                    let rest = ops[..gone.start].iter().chain(&ops[gone.end..]);
-                    (gone.len() < ops.len()).then(|| rest.copied().collect())
-                };
-                self.revise(*topic, routes, edited, Bucket::unplace, without);
+                self.revise(*topic, routes, edited, Bucket::unplace, |old| old.without(*term));
+            }
+            Edit::SetWord { field, word, text } => {
+                if let Some(FieldEntry { words, .. }) = &mut self.fields[*field as usize] {
+                    words.resize(words.len().max(word + 1), *text);
+                    words[*word] = *text;
+                }
             }
             Edit::Join { term, member } => self.members.join(*term, *member),
             Edit::Leave { term, member } => self.members.leave(*term, *member),
@@ -156,12 +162,14 @@ impl Tables {
         routes: &[Key],
         edited: Option<&Self>,
         follow: fn(&mut Bucket, &[Key], &Revision<'_>),
-        revise: impl Fn(&[Op]) -> Programs,
+        revise: impl Fn(&Programs) -> Programs,
     ) {
         for route in key::routes(routes) {
-            let revise = |ops: &[Op]| match edited {
-                Some(edited) => edited.bucket(topic, route)?.programs.clone(),
-                None => revise(ops),
+            let revise = |old: &Programs| match edited {
+                Some(edited) => {
+                    edited.bucket(topic, route).map(|it| it.programs.clone()).unwrap_or_default()
+                }
+                None => revise(old),
             };
             let revision = Revision { anchor: &|key| anchor(&self.fields, key), revise: &revise };
             follow(&mut self.topics.group_mut(topic).bucket, route, &revision);
@@ -179,6 +187,7 @@ impl Tables {
                 longitude: field.longitude.as_ref().and_then(|path| want(path, usize::MAX)),
                 is_direct: field.path.steps.iter().all(|step| matches!(step, Step::Key(_))),
                 is_place: field.longitude.is_some(),
+                words: Vec::new(),
                 field,
             }
         });

@@ -7,9 +7,9 @@ use crate::program::{self, Op, Reading, TEXT_BYTES_MAX, TEXT_END};
 use crate::tables::{Aspect, Lane, Tables};
 use smallvec::SmallVec;
 use tidings_event::Number;
-use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Test};
+use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Set, Test};
 
-/// A longer list is looked up, and not compared item by item.
+/// A list that can't be made of words is compared item by item up to this, and else looked up.
 const LISTED_MAX: usize = 4;
 
 type Clause = SmallVec<[Op; 4]>;
@@ -17,6 +17,8 @@ type Clause = SmallVec<[Op; 4]>;
 /// The order of a program's clauses. One that is reached after the program has failed costs nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
+    /// Most likely the test that the term's key stands for, and so a guard for its whole bucket.
+    Equality,
     Direct,
     Lookup,
     Costly,
@@ -87,6 +89,17 @@ impl Editor<'_> {
     }
 
     fn add_test(&mut self, path: &Path, test: &Test, negated: bool, clause: &mut Clause) -> Turn {
+        if let Test::In(set) = test
+            && set.constants().len() > 1
+        {
+            let field = self.acquire_field(path, None);
+            if let Some(bits) = self.acquire_words(field, set.constants()) {
+                let lane = self.acquire_lane(Lane::Value { field, aspect: Aspect::Word });
+                clause.push(Op::list(lane, bits, negated));
+                return Turn::Direct;
+            }
+            self.release_field(field);
+        }
         let directs: Option<SmallVec<[Direct; LISTED_MAX]>> = match test {
             Test::In(set) if !negated && set.constants().len() <= LISTED_MAX => set
                 .constants()
@@ -113,7 +126,8 @@ impl Editor<'_> {
                 Direct::Text(_, text, length) => Op::text(lane, text, length, negated),
             });
         }
-        Turn::Direct
+        let is_equality = !negated && matches!(test, Test::Compare(Comparison::Equal, _));
+        if is_equality { Turn::Equality } else { Turn::Direct }
     }
 }
 
@@ -185,6 +199,15 @@ fn decompile_op(tables: &Tables, op: &Op) -> Expr {
         Lane::Program(program) => decompile(tables, program),
         Lane::Plain { expr, .. } => expr.clone(),
         Lane::Test { field, test } => of_field(*field, test.clone()),
+        Lane::Value { field, aspect: Aspect::Word } => {
+            let words = tables.field(*field).words.iter().enumerate();
+            let listed = words.filter(|(word, _)| op.listed() >> word & 1 == 1).map(|(_, text)| {
+                let bytes = text.iter().flat_map(|half| half.to_le_bytes());
+                let bytes: Vec<u8> = bytes.take_while(|byte| *byte != TEXT_END).collect();
+                Constant::Text(String::from_utf8_lossy(&bytes).into())
+            });
+            of_field(*field, Test::In(Set::new(listed.collect())))
+        }
         Lane::Value { field, aspect } => match decompile_test(*aspect, op.constant()) {
             Some(test) => of_field(*field, test),
             None => return Expr::everything(),

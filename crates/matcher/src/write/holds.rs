@@ -3,7 +3,7 @@
 use super::Editor;
 use super::plan::Plan;
 use crate::program::Op;
-use crate::tables::{Edit, Field, Lane};
+use crate::tables::{Aspect, Edit, Field, Lane};
 use std::hash::BuildHasher;
 use tidings_filter::Path;
 
@@ -43,6 +43,9 @@ impl Editor<'_> {
 
     pub(super) fn release_program(&mut self, program: &[Op]) {
         for op in program {
+            if let Lane::Value { field, aspect: Aspect::Word } = *self.tables.lane(op.lane()) {
+                self.release_words(field, op.listed());
+            }
             if let Some(lane) = self.catalog.lanes.release(op.lane()) {
                 self.edit(Edit::SetLane(op.lane(), None));
                 self.release_parts(&lane);

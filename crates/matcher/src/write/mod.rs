@@ -6,12 +6,13 @@ mod interner;
 mod plan;
 mod route;
 mod tune;
+mod words;
 
 use crate::TermId;
 use crate::key::{self, Key};
-use crate::program::{self, Found, Op};
+use crate::program::{Found, Op};
 use crate::tables::{Edit, Field, Lane, Members, Needs, Tables};
-use hashbrown::HashTable;
+use hashbrown::{HashMap, HashTable};
 use interner::Interner;
 use std::hash::BuildHasher;
 use tidings_event::TopicPattern;
@@ -48,6 +49,8 @@ fn widen(hash: u32) -> u64 {
 pub(crate) struct Catalog {
     fields: Interner<Field>,
     lanes: Interner<Lane>,
+    /// By field and word.
+    word_users: HashMap<(u32, usize), u32>,
     /// By term.
     tickets: Vec<Ticket>,
     free_terms: Vec<u32>,
@@ -65,7 +68,10 @@ impl Catalog {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty() && self.lanes.is_empty() && self.terms.is_empty()
+        self.fields.is_empty()
+            && self.lanes.is_empty()
+            && self.word_users.is_empty()
+            && self.terms.is_empty()
     }
 }
 
@@ -137,9 +143,9 @@ impl<'a> Editor<'a> {
         let bucket = key::routes(&ticket.routes)
             .next()
             .and_then(|route| self.tables.bucket(ticket.topic(), route));
-        let ops =
-            bucket.and_then(|bucket| bucket.ops().get(program::position(bucket.ops(), term)?));
-        ops.expect("a term is where its ticket says").iter().map(|op| op.plain())
+        bucket
+            .and_then(|bucket| bucket.programs.of_term(term))
+            .expect("a term is where its ticket says")
     }
 
     fn add_term(

@@ -93,6 +93,11 @@ impl Generator {
         path
     }
 
+    /// Now and then one of so many that a field runs out of bits for them.
+    fn word(&mut self) -> String {
+        if self.0.u8(..3) == 0 { format!("w{}", self.0.u8(..)) } else { self.pick(TEXTS).into() }
+    }
+
     fn literal(&mut self) -> String {
         match self.0.u8(..12) {
             0 => "TIME '2026-01-01T00:00:00Z'".into(),
@@ -126,7 +131,11 @@ impl Generator {
             6 => format!("{path} {not}BETWEEN {low} AND {high}"),
             7 => format!("{path} {not}BETWEEN {} AND {}", self.literal(), self.literal()),
             8 => format!("({path} > {low} AND {path} <= {high})"),
-            9 | 10 => format!("{path} {not}IN ({})", self.several(4, ", ", Self::literal)),
+            9 => {
+                let texts = self.several(5, "', '", |this| this.word());
+                format!("{path} {not}IN ('{texts}')")
+            }
+            10 => format!("{path} {not}IN ({})", self.several(4, ", ", Self::literal)),
             11 | 12 => {
                 let test = self.pick(&["STARTS WITH", "ENDS WITH", "CONTAINS"]);
                 format!("{path} {not}{test} '{}'", self.pick(TEXTS))
@@ -181,7 +190,7 @@ impl Generator {
         match self.0.u8(..if depth == 0 { 8 } else { 13 }) {
             0 => self.pick(&["null", "true", "false", "[]", "{}", r#""\u0061b""#]).into(),
             1..5 => self.pick(NUMBERS).into(),
-            5..8 => format!("\"{}\"", self.pick(TEXTS)),
+            5..8 => format!("\"{}\"", self.word()),
             8..11 => format!("[{}]", self.several(3, ",", |this| this.json(depth - 1))),
             _ => self.json_object(depth - 1),
         }
