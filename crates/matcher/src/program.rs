@@ -97,23 +97,84 @@ static MASKS: [[u64; 4]; 32] = {
     masks
 };
 
-/// A term that matched, and whether it is in several buckets and so may be found again.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Found(u32);
+/// A term that matched, and whether it is in several buckets and so may be found again. It is just
+/// the head of the term's last operation, which is quicker to copy than to take apart.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Found(u64);
 
 impl Found {
     pub fn new(term: u32, may_repeat: bool) -> Self {
-        Self((term << 1) | u32::from(may_repeat))
+        assert!(u64::from(term) <= ID_MASK / 2, "too many distinct subscriptions");
+        Self(((u64::from(term) << 1) | u64::from(may_repeat)) << FOUND_SHIFT)
+    }
+
+    #[inline]
+    fn bits(self) -> u32 {
+        ((self.0 >> FOUND_SHIFT) & ID_MASK) as u32
     }
 
     #[inline]
     pub fn term(self) -> u32 {
-        self.0 >> 1
+        self.bits() >> 1
     }
 
     #[inline]
     pub fn may_repeat(self) -> bool {
-        self.0 & 1 == 1
+        self.bits() & 1 == 1
+    }
+}
+
+/// How the program at hand stands, between two operations.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Standing(u8);
+
+impl Standing {
+    /// The last operation ended a program, and that matched.
+    const MATCHED: u8 = 1;
+    /// A clause has failed.
+    const FAILED: u8 = 1 << 1;
+    /// An operation of the present clause holds.
+    const SATISFIED: u8 = 1 << 2;
+    /// These two are only for looking up in [`Self::NEXT`], beside an operation's flags.
+    const FITS: u8 = 1 << 3;
+    const KNOWN: u8 = 1 << 4;
+
+    /// One look-up takes a third of the instructions that working it out does.
+    const NEXT: [u8; 256] = {
+        let mut next = [0; 256];
+        let mut index = 0;
+        while index < next.len() {
+            let (bits, flags) = (index as u8, index as u64);
+            let holds =
+                bits & Self::KNOWN != 0 && (bits & Self::FITS != 0) != (flags & NEGATED != 0);
+            let satisfied = holds || bits & Self::SATISFIED != 0;
+            let failed = bits & Self::FAILED != 0 || !(satisfied || flags & CLAUSE_GOES_ON != 0);
+            next[index] = match (flags & ENDS_PROGRAM != 0, failed) {
+                (true, false) => Self::MATCHED,
+                (false, true) => Self::FAILED,
+                (false, false) if satisfied && flags & CLAUSE_GOES_ON != 0 => Self::SATISFIED,
+                _ => 0,
+            };
+            index += 1;
+        }
+        next
+    };
+
+    #[inline(always)]
+    pub fn after(self, op: &Op, is_known: bool, fits: bool) -> Self {
+        let outcome = (u8::from(is_known) * Self::KNOWN) | (u8::from(fits) * Self::FITS);
+        Self(Self::NEXT[usize::from((op.head & !LENGTH) as u8 | outcome | self.0)])
+    }
+
+    #[inline(always)]
+    pub fn has_matched(self) -> bool {
+        self.0 & Self::MATCHED != 0
+    }
+
+    /// Whether the next operation can change the outcome.
+    #[inline(always)]
+    pub fn is_open(self) -> bool {
+        self.0 & (Self::FAILED | Self::SATISFIED) == 0
     }
 }
 
@@ -198,12 +259,11 @@ impl Op {
     /// Of an operation that ends a program.
     #[inline(always)]
     pub fn found(&self) -> Found {
-        Found(((self.head >> FOUND_SHIFT) & ID_MASK) as u32)
+        Found(self.head)
     }
 
     pub fn end_program(&mut self, found: Found) {
-        assert!(u64::from(found.0) <= ID_MASK, "too many distinct subscriptions");
-        self.head |= ENDS_PROGRAM | (u64::from(found.0) << FOUND_SHIFT);
+        self.head |= ENDS_PROGRAM | found.0;
     }
 
     pub fn guarding(self, count: usize) -> Self {
@@ -213,7 +273,7 @@ impl Op {
     /// For a guard, how many of the operations after it matter only if it holds.
     #[inline(always)]
     pub fn guarded(&self) -> Option<usize> {
-        (self.head & GUARD != 0).then_some(self.found().0 as usize)
+        (self.head & GUARD != 0).then_some(self.found().bits() as usize)
     }
 
     /// Undoes [`Self::end_program`] and [`Self::guarding`].

@@ -262,6 +262,12 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// Whether the body has a wanted path.
+    #[inline]
+    pub fn has(self, path: PathId) -> bool {
+        self.tape.marks[path.0 as usize].reading == self.tape.reading
+    }
+
     /// Whether any wanted path meets an array.
     #[inline]
     pub fn has_arrays(self) -> bool {

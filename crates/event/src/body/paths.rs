@@ -44,7 +44,7 @@ fn sign(key: &[u8]) -> u32 {
 }
 
 /// A key's length, and its first and last bytes. Up to 16 bytes, that is all of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 struct Print {
     length: usize,
     ends: [u64; 2],
@@ -132,13 +132,14 @@ impl Paths {
             return None;
         }
         let print = Print::of(key);
-        for (other, id) in parent.children.iter_hash(print.hash(&self.hasher)) {
-            let is_whole = key.len() <= Print::WHOLE_BYTES_MAX;
-            if *other == print && (is_whole || *self.steps[*id as usize].key == *key) {
-                return Some(PathId(*id));
-            }
-        }
-        None
+        let is_whole = key.len() <= Print::WHOLE_BYTES_MAX;
+        let is_same = |(other, id): &(Print, u32)| {
+            (other.length == print.length)
+                & (other.ends[0] == print.ends[0])
+                & (other.ends[1] == print.ends[1])
+                && (is_whole || *self.steps[*id as usize].key == *key)
+        };
+        Some(PathId(parent.children.find(print.hash(&self.hasher), is_same)?.1))
     }
 
     /// One more than the greatest id.

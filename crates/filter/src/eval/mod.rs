@@ -129,6 +129,10 @@ impl Test {
         };
         let text = value.text();
         match self {
+            // Texts of different lengths are told apart at once, which an ordering can't do.
+            Self::Compare(Comparison::Equal, Constant::Text(whole)) if let Some(text) = text => {
+                (*text == **whole).into()
+            }
             Self::Compare(comparison, constant) => compare(*comparison, constant),
             Self::Between(low, high) => {
                 compare(Comparison::AtLeast, low).min(compare(Comparison::AtMost, high))

@@ -118,9 +118,17 @@ impl<'a> Scalar<'a> {
 
     /// Whether this equals one of `sorted`, which have one type. `None` if it hasn't that type.
     pub(super) fn is_among(self, sorted: &[Constant]) -> Option<bool> {
+        /// Up to this many, comparing for equality beats a search.
+        const FEW: usize = 8;
         let value = match sorted.first()? {
             Constant::Bool(_) => Self::Bool(self.boolean()?),
             Constant::Number(_) => Self::Number(self.number()?),
+            Constant::Text(_) if sorted.len() <= FEW => {
+                let text = self.text()?;
+                return Some(
+                    sorted.iter().any(|one| matches!(one, Constant::Text(one) if **one == *text)),
+                );
+            }
             Constant::Text(_) => Self::Text(self.text()?),
             Constant::Time(_) => Self::Time(self.time()?),
             Constant::Duration(_) => matches!(self, Self::Duration(_)).then_some(self)?,

@@ -3,12 +3,13 @@
 use super::Search;
 use crate::tables::FieldEntry;
 use std::ops::Range;
-use tidings_event::body::Found;
+use tidings_event::body::{Found, Value};
 use tidings_filter::Path;
 use tidings_filter::eval::{self, Scalar, Scope};
 use tidings_filter::limits::COMBINATIONS_MAX;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u32)]
 pub(super) enum Shape {
     /// No value. Whether the path met an array on its way is found out only if it matters.
     #[default]
@@ -62,7 +63,13 @@ impl Search<'_> {
             .map(|(path, body)| (body.find(path), body));
         let shape = match found {
             Some((Found::One(node), _)) if is_direct && !node.is_array() => {
-                self.values.push(node.value().into());
+                // Each kind is written straight to its place. One copy for them all stalls the CPU.
+                let slot = self.values.push_mut(Scalar::Missing);
+                match node.value() {
+                    Value::Text(text) => *slot = Scalar::Text(text),
+                    Value::Number(number) => *slot = Scalar::Number(number),
+                    other => *slot = other.into(),
+                }
                 Shape::Single
             }
             Some((Found::Nothing, body)) if body.has_arrays() => Shape::Unexplored,
@@ -74,14 +81,11 @@ impl Search<'_> {
 
     #[inline(always)]
     fn set_cell(&mut self, field: u32, range: Range<usize>, shape: Shape) -> Cell {
-        let cell = Cell {
-            round: self.work.round,
-            start: range.start as u32,
-            end: range.end as u32,
-            shape,
-        };
-        self.work.cells[field as usize] = cell;
-        cell
+        let (round, start, end) = (self.work.round, range.start as u32, range.end as u32);
+        // Field by field, for the same reason.
+        let cell = &mut self.work.cells[field as usize];
+        (cell.round, cell.start, cell.end, cell.shape) = (round, start, end, shape);
+        Cell { round, start, end, shape }
     }
 
     /// Fills a cell by walking to its values.

@@ -4,8 +4,8 @@ mod cells;
 mod probe;
 mod run;
 
-use crate::program::Found;
-use crate::tables::{Bucket, Group, Node, Tables};
+use crate::program::{Found, Op};
+use crate::tables::{Bucket, Group, Node, Probe, Tables};
 use cells::Cell;
 use run::Taken;
 use tidings_event::body::Document;
@@ -14,6 +14,8 @@ use tidings_filter::eval::Scalar;
 
 /// Reaching a bucket costs about as much as this many operations.
 const BUCKET_EFFORT: usize = 8;
+/// With no more lanes than this, reading them all beats finding out which are needed.
+const FEW_LANES: usize = 12;
 
 /// One thread's working memory for matching. Used again and again, it stops allocating.
 #[derive(Debug, Default)]
@@ -116,6 +118,10 @@ impl Scratch {
             let ops: usize = search.buckets.iter().map(|bucket| bucket.ops().len()).sum();
             effort = ops + BUCKET_EFFORT * search.buckets.len();
             grow(&mut found, ops);
+            search.buckets.iter().for_each(|bucket| prefetch(bucket.ops()));
+            if tables.lanes.len() <= FEW_LANES {
+                search.take_values();
+            }
             for index in 0..search.buckets.len() {
                 count = search.try_all(search.buckets[index].ops(), &mut found, count);
             }
@@ -144,7 +150,7 @@ impl Scratch {
         });
     }
 
-    /// Finds all the buckets before any is tried, which lets their cache misses overlap.
+    /// Finds every bucket that the event's keys lead to.
     #[inline(always)]
     fn with_buckets(
         &mut self,
@@ -179,6 +185,15 @@ impl Scratch {
     }
 }
 
+/// Has the memory fetch the start of a bucket while other work goes on.
+#[inline(always)]
+fn prefetch(ops: &[Op]) {
+    #[cfg(target_arch = "x86_64")]
+    ops.iter().step_by(3).take(4).for_each(safe_arch::prefetch_t0);
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(ops.first().map(Op::lane));
+}
+
 /// Moves the first of each term to the front, and gives how many those are.
 fn remove_repeats(found: &mut [Found], seen: &mut [u64]) -> usize {
     let mut kept = 0;
@@ -196,16 +211,29 @@ fn remove_repeats(found: &mut [Found], seen: &mut [u64]) -> usize {
 impl<'a> Search<'a> {
     /// Goes by the node's fields or by the event's, whichever are fewer.
     fn probe_node(&mut self, node: &'a Node) {
+        const FEW: usize = 8;
         let body = self.view.body();
-        let paths = body.map_or(&[][..], |body| body.paths());
         // In a body that is an array, every path meets an array without being there.
-        if node.probes.len() <= 8 + 8 * paths.len()
-            || body.is_some_and(|body| body.root().is_array())
-        {
+        if node.probes.len() <= FEW || body.is_some_and(|body| body.root().is_array()) {
             return node.probes.iter().for_each(|probe| self.probe(probe));
         }
-        for anchor in paths.iter().copied().map(Some).chain([None]) {
-            node.anchored_at(anchor).for_each(|probe| self.probe(probe));
+        let paths = body.map_or(&[][..], |body| body.paths());
+        if node.probes.len() > 32 * paths.len() {
+            for anchor in paths.iter().copied().map(Some).chain([None]) {
+                node.anchored_at(anchor).for_each(|probe| self.probe(probe));
+            }
+            return;
+        }
+        // Which fields an event has is hard to predict, so they are picked out without branching.
+        for probes in node.probes.chunks(64) {
+            let applies =
+                |probe: &Probe| body.zip(probe.anchor).is_none_or(|(body, path)| body.has(path));
+            let mut bits =
+                probes.iter().rfold(0, |bits, probe| (bits << 1) | u64::from(applies(probe)));
+            while bits != 0 {
+                self.probe(&probes[bits.trailing_zeros() as usize]);
+                bits &= bits - 1;
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::Search;
 use super::cells::Shape;
 use crate::key;
-use crate::program::{self, Found, Op, Reading};
+use crate::program::{self, Found, Op, Reading, Standing};
 use crate::tables::{Aspect, Lane};
 use tidings_filter::Truth;
 use tidings_filter::eval::{Scalar, Scope};
@@ -18,26 +18,18 @@ pub(super) struct Taken {
     reading: Reading,
 }
 
-/// How far a run through a bucket has come.
-#[derive(Clone, Copy)]
-struct Run {
-    /// Every clause so far of this program holds.
-    all: bool,
-    /// Some operation so far of this clause holds.
-    any: bool,
-    found: usize,
-}
-
-impl Run {
-    /// Every term is written down, and only those that match are counted.
+impl Taken {
     #[inline(always)]
-    fn step(&mut self, op: &Op, holds: bool, found: &mut [Found]) {
-        self.any |= holds;
-        self.all &= self.any | op.clause_goes_on();
-        self.any &= op.clause_goes_on();
-        found[self.found] = op.found();
-        self.found += usize::from(self.all & op.ends_program());
-        self.all |= op.ends_program();
+    fn set(&mut self, round: u32, reading: Option<Reading>) {
+        (self.round, self.is_known) = (round, reading.is_some());
+        if let Some(reading) = reading {
+            self.reading = reading;
+        }
+    }
+
+    #[inline(always)]
+    fn passes(&self, op: &Op) -> bool {
+        self.is_known & (op.fits(self.reading) != op.is_negated())
     }
 }
 
@@ -45,8 +37,13 @@ impl<'a> Search<'a> {
     /// Puts the terms that match in `found` after its first `count`, and gives the new count.
     /// There must be room for one more for each operation.
     #[inline(always)]
-    pub(super) fn try_all(&mut self, ops: &[Op], found: &mut [Found], count: usize) -> usize {
-        let mut run = Run { all: true, any: false, found: count };
+    pub(super) fn try_all(&mut self, ops: &[Op], found: &mut [Found], mut count: usize) -> usize {
+        let mut standing = Standing::default();
+        // Every term is written down, and only those that match are counted.
+        let mut note = |op: &Op, standing: Standing, count: &mut usize| {
+            found[*count] = op.found();
+            *count += usize::from(standing.has_matched());
+        };
         let mut ops = match ops {
             [guard, rest @ ..] if let Some(count) = guard.guarded() => {
                 rest[if self.test(guard) { 0 } else { count }..].iter()
@@ -56,67 +53,82 @@ impl<'a> Search<'a> {
         loop {
             let (lanes, round) = (&self.work.lanes[..], self.work.round);
             let op = loop {
-                let Some(op) = ops.next() else { return run.found };
+                let Some(op) = ops.next() else { return count };
                 let taken = &lanes[op.lane() as usize];
                 if taken.round != round {
                     break op;
                 }
-                run.step(op, taken.is_known & (op.fits(taken.reading) != op.is_negated()), found);
+                standing = standing.after(op, taken.is_known, op.fits(taken.reading));
+                note(op, standing, &mut count);
             };
-            let matters = run.all && !run.any;
-            run.step(op, self.take_and_test(op, matters), found);
+            let holds = self.take_and_test(op, standing.is_open());
+            standing = standing.after(op, true, holds != op.is_negated());
+            note(op, standing, &mut count);
         }
+    }
+
+    /// Takes the reading of every lane that is just a value.
+    #[inline(always)]
+    pub(super) fn take_values(&mut self) {
+        for (lane, parts) in self.tables.value_lanes.iter().enumerate() {
+            if let Some((field, aspect)) = *parts {
+                self.take_value(lane, field, aspect);
+            }
+        }
+    }
+
+    /// Gives `false` for an array, which has no one reading.
+    #[inline(always)]
+    fn take_value(&mut self, lane: usize, field: u32, aspect: Aspect) -> bool {
+        let cell = self.cell(field);
+        if cell.shape != Shape::Single && self.is_fanned(field) {
+            return false;
+        }
+        let reading =
+            self.values[cell.range()].first().and_then(|value| self.read(field, aspect, value));
+        self.work.lanes[lane].set(self.work.round, reading);
+        true
     }
 
     /// Tests an operation whose lane has no reading yet. A condition is evaluated only if it `matters`.
     #[inline(never)]
     fn take_and_test(&mut self, op: &Op, matters: bool) -> bool {
-        let of_truth = |truth| {
-            (truth != Truth::Unknown).then_some(Reading::of_rank((truth == Truth::True).into()))
-        };
-        let reading = match self.tables.lane(op.lane()) {
-            Lane::Value { field, aspect } => {
-                let cell = self.cell(*field);
-                match cell.shape {
-                    Shape::Single => self.values[cell.range()]
-                        .first()
-                        .and_then(|value| self.read(*field, *aspect, value)),
-                    // An array has no one reading, so each operation on it comes here.
-                    _ if self.is_fanned(*field) => {
-                        return matters && self.test_each(op, *field, *aspect);
-                    }
-                    _ => None,
-                }
-            }
+        let lane = op.lane() as usize;
+        match self.tables.value_lanes[lane] {
+            Some((field, aspect)) if self.take_value(lane, field, aspect) => {}
             _ if !matters => return false,
-            Lane::Always => of_truth(Truth::True),
-            Lane::Test { field, test } => of_truth(self.truth(*field, |value| test.check(value))),
-            Lane::Near { field, ball } => {
-                of_truth(self.may_be_near(*field, ball.map(f64::from_bits)).into())
+            Some((field, aspect)) => return self.test_each(op, field, aspect),
+            None => {
+                let truth = self.evaluate(self.tables.lane(op.lane()));
+                let reading = Reading::of_rank((truth == Truth::True).into());
+                self.work.lanes[lane]
+                    .set(self.work.round, (truth != Truth::Unknown).then_some(reading));
             }
-            Lane::Plain { expr, .. } => of_truth(expr.evaluate(Scope::of(self.view))),
-            Lane::Program(ops) => of_truth(
-                program::clauses(ops).all(|clause| clause.iter().any(|op| self.test(op))).into(),
-            ),
-        };
-        let taken = Taken {
-            round: self.work.round,
-            is_known: reading.is_some(),
-            reading: reading.unwrap_or_default(),
-        };
-        self.work.lanes[op.lane() as usize] = taken;
-        taken.is_known & (op.fits(taken.reading) != op.is_negated())
+        }
+        self.work.lanes[lane].passes(op)
     }
 
-    fn test(&mut self, op: &Op) -> bool {
-        match self.work.lanes[op.lane() as usize] {
-            taken if taken.round == self.work.round => {
-                taken.is_known && op.fits(taken.reading) != op.is_negated()
+    #[inline(never)]
+    fn evaluate(&mut self, lane: &Lane) -> Truth {
+        match lane {
+            Lane::Value { .. } => Truth::Unknown,
+            Lane::Always => Truth::True,
+            Lane::Test { field, test } => self.truth(*field, |value| test.check(value)),
+            Lane::Near { field, ball } => self.may_be_near(*field, ball.map(f64::from_bits)).into(),
+            Lane::Plain { expr, .. } => expr.evaluate(Scope::of(self.view)),
+            Lane::Program(ops) => {
+                program::clauses(ops).all(|clause| clause.iter().any(|op| self.test(op))).into()
             }
-            _ => self.take_and_test(op, true),
         }
     }
 
+    #[inline(always)]
+    fn test(&mut self, op: &Op) -> bool {
+        let taken = &self.work.lanes[op.lane() as usize];
+        if taken.round == self.work.round { taken.passes(op) } else { self.take_and_test(op, true) }
+    }
+
+    #[inline(never)]
     fn test_each(&mut self, op: &Op, field: u32, aspect: Aspect) -> bool {
         let range = self.cell(field).range();
         let fits = |value| self.read(field, aspect, value).is_some_and(|reading| op.fits(reading));

@@ -1,17 +1,18 @@
 //! Who has each term. Nearly every term has one member, which takes eight bytes.
 
 use foldhash::fast::RandomState;
-use hashbrown::HashMap;
 use indexmap::IndexSet;
 
 const NOBODY: u64 = u64::MAX;
-const CROWD: u64 = u64::MAX - 1;
+/// With a crowd's number in the bits below it.
+const CROWD: u64 = 1 << 63;
 
 #[derive(Debug, Default)]
 pub(crate) struct Members {
-    /// By term: its member, `NOBODY` or `CROWD`.
+    /// By term: its member, its crowd, or `NOBODY`.
     sole: Vec<u64>,
-    crowds: HashMap<u32, IndexSet<u64, RandomState>>,
+    crowds: Vec<IndexSet<u64, RandomState>>,
+    free_crowds: Vec<usize>,
 }
 
 impl Members {
@@ -22,24 +23,34 @@ impl Members {
             self.sole.resize(term as usize + 1, NOBODY);
         }
         let sole = &mut self.sole[term as usize];
-        if *sole == NOBODY {
-            *sole = member;
-        } else {
-            let first = std::mem::replace(sole, CROWD);
-            self.crowds.entry(term).or_insert_with(|| IndexSet::from_iter([first])).insert(member);
+        match *sole {
+            NOBODY => *sole = member,
+            CROWD.. => self.crowds[(*sole - CROWD) as usize].extend([member]),
+            first => {
+                let crowd = self.free_crowds.pop().unwrap_or_else(|| {
+                    self.crowds.push(IndexSet::default());
+                    self.crowds.len() - 1
+                });
+                self.crowds[crowd].extend([first, member]);
+                *sole = CROWD + crowd as u64;
+            }
         }
     }
 
     pub fn leave(&mut self, term: u32, member: u64) {
         let Some(sole) = self.sole.get_mut(term as usize) else { return };
-        if *sole == member {
-            *sole = NOBODY;
-        } else if let Some(crowd) = self.crowds.get_mut(&term)
-            && crowd.swap_remove(&member)
-            && crowd.is_empty()
-        {
-            self.crowds.remove(&term);
-            *sole = NOBODY;
+        match *sole {
+            NOBODY => {}
+            CROWD.. => {
+                let crowd = (*sole - CROWD) as usize;
+                self.crowds[crowd].swap_remove(&member);
+                if self.crowds[crowd].len() <= 1 {
+                    *sole = std::mem::take(&mut self.crowds[crowd]).pop().unwrap_or(NOBODY);
+                    self.free_crowds.push(crowd);
+                }
+            }
+            only if only == member => *sole = NOBODY,
+            _ => {}
         }
     }
 
@@ -52,15 +63,18 @@ impl Members {
         self.sole.get(term as usize).is_some_and(|sole| *sole != NOBODY)
     }
 
+    /// The term must have a member.
     #[inline]
     pub fn each(&self, term: u32, found: &mut impl FnMut(u64)) {
         match self.sole[term as usize] {
-            CROWD => self.crowds.get(&term).into_iter().flatten().for_each(|member| found(*member)),
+            crowd @ CROWD.. => {
+                self.crowds[(crowd - CROWD) as usize].iter().for_each(|member| found(*member))
+            }
             member => found(member),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.crowds.is_empty() && self.sole.iter().all(|sole| *sole == NOBODY)
+        self.free_crowds.len() == self.crowds.len() && self.sole.iter().all(|sole| *sole == NOBODY)
     }
 }

@@ -101,6 +101,8 @@ pub(crate) struct Tables {
     pub paths: Paths,
     pub fields: Vec<Option<FieldEntry>>,
     pub lanes: Vec<Option<Arc<Lane>>>,
+    /// For each [`Lane::Value`], its parts again. They are read often, and here need no pointer.
+    pub value_lanes: Vec<Option<(u32, Aspect)>>,
     pub members: Members,
     pub hasher: RandomState,
     /// Differs between any two states of any tables in which a topic could lead elsewhere.
@@ -121,8 +123,17 @@ fn slot<T>(slots: &mut Vec<Option<T>>, id: u32) -> &mut Option<T> {
 
 impl Tables {
     pub fn new(hasher: RandomState) -> Self {
-        let (topics, paths, fields, lanes, members) = Default::default();
-        Self { topics, paths, fields, lanes, members, hasher, topics_version: next_version() }
+        let (topics, paths, fields, lanes, value_lanes, members) = Default::default();
+        Self {
+            topics,
+            paths,
+            fields,
+            lanes,
+            value_lanes,
+            members,
+            hasher,
+            topics_version: next_version(),
+        }
     }
 
     /// `edited` is the other copy, if that already has this edit and the rest of its change. Buckets
@@ -130,7 +141,13 @@ impl Tables {
     pub fn apply(&mut self, edit: &Edit, edited: Option<&Self>) {
         match edit {
             Edit::SetField(id, field) => self.set_field(*id, field.clone()),
-            Edit::SetLane(id, lane) => slot(&mut self.lanes, *id).clone_from(lane),
+            Edit::SetLane(id, lane) => {
+                slot(&mut self.lanes, *id).clone_from(lane);
+                *slot(&mut self.value_lanes, *id) = match lane.as_deref() {
+                    Some(Lane::Value { field, aspect }) => Some((*field, *aspect)),
+                    _ => None,
+                };
+            }
             Edit::AcquireTopic(pattern, needs) => {
                 self.topics_version = next_version();
                 self.topics.acquire(pattern, *needs);

@@ -87,10 +87,10 @@ impl<'a> Editor<'a> {
         Self { catalog, tables }
     }
 
-    /// Subscribes `member`, which is any number of the caller's but the two greatest. Equal
+    /// Subscribes `member`, which is any number of the caller's below 2⁶³. Equal
     /// subscriptions give the same term, and a member has a term once however often it is inserted.
     pub fn insert(&mut self, pattern: &TopicPattern, filter: &Expr, member: u64) -> TermId {
-        assert!(member <= Members::MEMBER_MAX, "the two greatest numbers can't be members");
+        assert!(member <= Members::MEMBER_MAX, "a member must be below 2⁶³");
         let mut program = self.compile(filter, false);
         if program.len() > FILED_OPS_MAX {
             program = vec![self.condition_op(Lane::Program(program.into()), false)];

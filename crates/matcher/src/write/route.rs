@@ -7,11 +7,11 @@ use crate::key::{self, Key, Kind, Piece};
 use crate::tables::{Bucket, Tables};
 
 /// Trying this many operations costs about as much as going through a node below them.
-const BUCKET_OPS: usize = 256;
+const BUCKET_OPS: usize = 1024;
 /// Every event on the topic tries the top bucket's programs, so it takes fewer.
 const TOP_BUCKET_OPS: usize = 1;
 /// Bounds the harm if the events that made terms seem not worth looking up were a passing burst.
-const UNKEYED_BUCKETS_MAX: usize = 16;
+const UNKEYED_BUCKETS_MAX: usize = 4;
 const KEYS_PER_ROUTE_MAX: usize = 4;
 /// A choice with several keys multiplies the routes. Past the first choice, this bounds them.
 const ROUTES_MAX: usize = 16;
