@@ -6,7 +6,13 @@ pub use jiff::{SignedDuration, Timestamp};
 pub fn parse_instant(text: &str) -> Option<Timestamp> {
     // Most text that is tried here is no time at all, and a failed parse allocates.
     let shaped = matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, _, ..]);
-    shaped.then(|| text.parse().ok()).flatten()
+    shaped.then(|| text.parse().ok().or_else(|| end_of_time(text))).flatten()
+}
+
+/// The last day of 9999 is how many systems say "never", and lies just past what a timestamp holds.
+fn end_of_time(text: &str) -> Option<Timestamp> {
+    let in_range = format!("1999-12-3{}", text.strip_prefix("9999-12-3")?);
+    in_range.parse::<Timestamp>().ok().map(|_| Timestamp::MAX)
 }
 
 /// Reads a duration such as `500ms`, `1.5h`, `7d` or `1h30m`.
@@ -56,6 +62,12 @@ pub fn format_duration(duration: SignedDuration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn never_is_later_than_any_other_time() {
+        assert!(parse_instant("9999-12-31T23:59:59Z") > parse_instant("9999-12-30T00:00:00Z"));
+        assert_eq!(parse_instant("9999-12-32T00:00:00Z"), None);
+    }
 
     #[test]
     fn durations_are_read_and_written() {

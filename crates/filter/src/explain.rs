@@ -3,7 +3,7 @@
 use crate::error::nearest;
 use crate::eval::{Scalar, Scope};
 use crate::print::{Quoted, negated};
-use crate::{Comparison, Constant, Expr, Operand, Path, Root, Step, Test, Truth};
+use crate::{Arithmetic, Comparison, Constant, Expr, Operand, Path, Root, Step, Test, Truth};
 use tidings_event::body::{Node, Value};
 use tidings_event::time::format_duration;
 use tidings_event::{Number, View};
@@ -108,6 +108,9 @@ fn reason(test: &Expr, is_negated: bool, truth: Truth, scope: Scope<'_>) -> Stri
             reason += &relation_note(left, right, scope)
         }
         _ => {}
+    }
+    if let Some(meant) = operands.iter().find_map(|operand| dashed(operand, scope)) {
+        return format!("{reason}; a dash subtracts: did you mean {meant}?");
     }
     for path in paths.iter().filter(|_| truth != Truth::True) {
         reason.extend(namesake(path, scope).map(|meant| format!("; did you mean {meant}?")));
@@ -240,6 +243,28 @@ fn relation_note(left: &Operand, right: &Operand, scope: Scope<'_>) -> String {
         },
         _ => String::new(),
     }
+}
+
+/// The field that exists, if `a.b-c` was meant as one and is read as a subtraction.
+fn dashed(operand: &Operand, scope: Scope<'_>) -> Option<Path> {
+    fn joined(operand: &Operand) -> Option<Path> {
+        let parts = match operand {
+            Operand::Field(path) => return Some(path.clone()),
+            Operand::Arithmetic(Arithmetic::Subtract, parts) => parts,
+            _ => return None,
+        };
+        let (mut path, rest) = (joined(&parts[0])?, joined(&parts[1])?);
+        let (Step::Key(before), [Step::Key(after), others @ ..]) =
+            (path.steps.pop()?, &rest.steps[..])
+        else {
+            return None;
+        };
+        path.steps.push(Step::Key(format!("{before}-{after}").into()));
+        path.steps.extend_from_slice(others);
+        Some(path)
+    }
+    let is_there = |path: &Path| scope.any_end(path, |end| end.is_some());
+    joined(operand).filter(|path| !matches!(operand, Operand::Field(_)) && is_there(path))
 }
 
 /// The path that a missing one was probably meant to be.

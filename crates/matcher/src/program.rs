@@ -34,11 +34,8 @@ impl Reading {
     }
 
     #[inline]
-    pub fn of_word(text: &[u8], words: &[[u64; 2]]) -> Self {
-        let [first, second] = Self::of_start(text).words;
-        let is_it = |word: &[u64; 2]| u64::from((word[0] ^ first) | (word[1] ^ second) == 0);
-        let bit = words.iter().rfold(0, |bits, word| (bits << 1) | is_it(word));
-        Self { words: [0, 0], bit: bit | (u64::from(bit == 0) << WORDS_MAX) }
+    pub fn of_word(word: usize) -> Self {
+        Self { words: [0, 0], bit: 1 << word }
     }
 
     #[inline]
@@ -125,45 +122,55 @@ impl Found {
 }
 
 /// How the program at hand stands, between two operations.
+///
+/// Its low bits are a shift. An operation and its outcome select a word that has the next standing
+/// for each present one, so the only work that waits for the operation before is one shift.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Standing(u8);
+pub(crate) struct Standing(u32);
 
 impl Standing {
-    /// The last operation ended a program, and that matched.
-    const MATCHED: u8 = 1;
-    /// A clause has failed.
-    const FAILED: u8 = 1 << 1;
+    /// Every clause so far holds, and nothing yet of the present one.
+    const OPEN: u32 = 0;
+    const FAILED: u32 = 8;
     /// An operation of the present clause holds.
-    const SATISFIED: u8 = 1 << 2;
-    /// These two are only for looking up in [`Self::NEXT`], beside an operation's flags.
-    const FITS: u8 = 1 << 3;
-    const KNOWN: u8 = 1 << 4;
+    const SATISFIED: u32 = 16;
+    /// Beside `OPEN`: the last operation ended a program, and that matched.
+    const MATCHED: u32 = 32;
+    /// These two make an index into [`Self::NEXT`], with an operation's flags.
+    const FITS: u64 = 1;
+    const KNOWN: u64 = 2;
 
-    /// One look-up takes a third of the instructions that working it out does.
-    const NEXT: [u8; 256] = {
-        let mut next = [0; 256];
+    const NEXT: [u32; 256] = {
+        let mut words = [0; 256];
         let mut index = 0;
-        while index < next.len() {
-            let (bits, flags) = (index as u8, index as u64);
+        while index < words.len() {
+            let bits = index as u64;
             let holds =
-                bits & Self::KNOWN != 0 && (bits & Self::FITS != 0) != (flags & NEGATED != 0);
-            let satisfied = holds || bits & Self::SATISFIED != 0;
-            let failed = bits & Self::FAILED != 0 || !(satisfied || flags & CLAUSE_GOES_ON != 0);
-            next[index] = match (flags & ENDS_PROGRAM != 0, failed) {
-                (true, false) => Self::MATCHED,
-                (false, true) => Self::FAILED,
-                (false, false) if satisfied && flags & CLAUSE_GOES_ON != 0 => Self::SATISFIED,
-                _ => 0,
-            };
+                bits & Self::KNOWN != 0 && (bits & Self::FITS != 0) != (bits & NEGATED != 0);
+            words[index] = (Self::next(bits, holds) << Self::OPEN)
+                | (if bits & ENDS_PROGRAM != 0 { Self::OPEN } else { Self::FAILED }
+                    << Self::FAILED)
+                | (Self::next(bits, true) << Self::SATISFIED);
             index += 1;
         }
-        next
+        words
     };
+
+    /// What follows an operation with these flags, in a program that has not failed before.
+    const fn next(flags: u64, is_satisfied: bool) -> u32 {
+        match (flags & ENDS_PROGRAM != 0, flags & CLAUSE_GOES_ON != 0, is_satisfied) {
+            (true, _, true) => Self::OPEN | Self::MATCHED,
+            (false, true, true) => Self::SATISFIED,
+            (false, false, false) => Self::FAILED,
+            _ => Self::OPEN,
+        }
+    }
 
     #[inline(always)]
     pub fn after(self, op: &Op, is_known: bool, fits: bool) -> Self {
-        let outcome = (u8::from(is_known) * Self::KNOWN) | (u8::from(fits) * Self::FITS);
-        Self(Self::NEXT[usize::from((op.head & !LENGTH) as u8 | outcome | self.0)])
+        let outcome = u64::from(is_known) * Self::KNOWN + u64::from(fits) * Self::FITS;
+        let flags = op.head & (NEGATED | CLAUSE_GOES_ON | ENDS_PROGRAM);
+        Self(Self::NEXT[(flags + outcome) as usize].wrapping_shr(self.0))
     }
 
     #[inline(always)]

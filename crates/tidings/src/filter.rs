@@ -13,7 +13,11 @@ pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Expr> {
         };
         // Since a filter may start with `-`, a mistyped option ends up here.
         let is_option = source.starts_with("--") && !source.contains(' ');
-        let hint = if is_option { "there is no such option; see --help" } else { &fault.hint };
+        let hint = match std::path::Path::new(source).is_file() {
+            true => "that is a file's name; the filter comes first, and then the files",
+            false if is_option => "there is no such option; see --help",
+            false => &fault.hint,
+        };
         anyhow!("{}, at {place} of the filter\n  {line}\n  {carets}\nhint: {hint}", fault.message)
     })
 }

@@ -5,6 +5,7 @@ use crate::input::{self, Input, Step};
 use crate::output::Output;
 use crate::{Status, filter};
 use anyhow::{Context, anyhow, bail};
+use serde::de::IgnoredAny;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -130,6 +131,11 @@ struct Written {
     #[serde(rename = "where")]
     filter: Option<String>,
     dialect: Option<String>,
+    /// These have no bearing on what matches.
+    #[serde(default, rename = "from")]
+    _from: IgnoredAny,
+    #[serde(default, rename = "to")]
+    _to: IgnoredAny,
 }
 
 #[derive(Debug)]

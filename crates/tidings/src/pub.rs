@@ -56,6 +56,13 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(args: Args) -> anyhow::Result<Status> {
     topic::check(&args.topic)?;
     let server = args.remote.server()?;
+    if let Some(body) = args.body.as_deref().and_then(|body| body.to_str())
+        && (body == "-" || body.strip_prefix('@').is_some_and(|path| Path::new(path).is_file()))
+    {
+        report::warning(
+            "the body is taken as it is written; to read a file or standard input, use --file",
+        );
+    }
     match (&args.body, &args.file) {
         (Some(body), _) => remote::block_on(publish_body(body.as_encoded_bytes(), &args, &server)),
         (None, Some(path)) => remote::block_on(publish_file(path, &args.topic, &server)),
@@ -153,6 +160,8 @@ fn read_batches(mut input: Input, topic: &str, sender: &mpsc::Sender<Numbered>) 
 
 fn push(item: &Item, topic: &str, batch: &mut Batch) -> Result<(), Error> {
     match item.form {
+        // In a subscriber's output, a gap says what that subscriber missed, which is no news to others.
+        Form::CloudEvent if item.event.topic == "$tidings/gap" => Ok(()),
         Form::CloudEvent => batch.push_cloud_event(topic, &item.text),
         Form::Json => batch.push(Message::json(topic, &item.event.body)),
         Form::Xml => batch.push(Message::new(topic, &item.event.body)),

@@ -5,7 +5,7 @@ use crate::{Status, filter, input, report};
 use anstyle::{AnsiColor, Style};
 use std::path::PathBuf;
 use tidings_event::View;
-use tidings_event::body::Document;
+use tidings_event::body::{self, Document};
 use tidings_filter::explain::{Explanation, explain};
 use tidings_filter::{Dialect, Truth};
 
@@ -44,6 +44,10 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
             };
             output.piece(Style::new().bold(), &format!("line {}: {verdict}", item.line));
             output.end_line()?;
+            if let Some(cause) = body::why_no_fields(&event) {
+                output.piece(Style::new(), &format!("  the body has no fields, since {cause}"));
+                output.end_line()?;
+            }
             draw(&explanation, 1, output)
         })?;
     if events == 0 && faults == 0 {

@@ -125,7 +125,7 @@ impl Tape {
         Span::decoded(start, self.decoded.len())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text<'a>(&'a self, source: &'a str, span: Span) -> &'a str {
         let text = if span.start & Span::DECODED == 0 { source } else { &self.decoded };
         &text[(span.start & !Span::DECODED) as usize..span.end as usize]

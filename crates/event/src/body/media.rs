@@ -160,6 +160,25 @@ pub fn content_type<'a>(event: &Event<'a>, format: Format) -> Option<&'a str> {
     }
 }
 
+/// Why a body has no fields, if it looks as though it should have some.
+pub fn why_no_fields(event: &Event<'_>) -> Option<String> {
+    let (stated, content_type) = Stated::of(event);
+    let text = decode(event.body, content_type)?;
+    let looks = Stated::Loosely { form: false }.candidate(&text);
+    let fault = match looks {
+        Format::Json => json::check(&text).err(),
+        Format::Xml => xml::check(&text).err(),
+        _ => return None,
+    };
+    match (stated, fault) {
+        (_, Some(fault)) => Some(format!("it is {fault}")),
+        (Stated::Exactly(format), _) if format != looks => {
+            Some(format!("it was sent as {}", content_type?))
+        }
+        _ => None,
+    }
+}
+
 /// Refuses a body that is said to be JSON and isn't. It would break the stream it is written into.
 pub(crate) fn check(event: &Event<'_>) -> Result<(), Invalid> {
     match Stated::of(event) {

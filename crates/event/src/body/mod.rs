@@ -7,6 +7,8 @@ mod paths;
 pub(crate) mod xml;
 
 pub use document::{Body, Document, Found, Member, Node, Value};
-pub use media::{Format, check_untyped_depth, classify, content_type, decode_json, is_json_type};
+pub use media::{
+    Format, check_untyped_depth, classify, content_type, decode_json, is_json_type, why_no_fields,
+};
 pub(crate) use media::{check, decode};
 pub use paths::{PathId, Paths};

@@ -82,9 +82,17 @@ impl<R: Read> Reader<R> {
     pub fn next_item(&mut self) -> Result<Option<&mut Item>, Error> {
         if matches!(self.layout, Layout::Undecided) {
             self.layout = Layout::Lines;
-            match self.lines.peek()?.and_then(|line| line.trim_ascii_start().first()) {
-                Some(b'<') => return self.read_xml().map(Some),
-                Some(b'[') => self.try_array()?,
+            match self.lines.peek()?.unwrap_or_default().trim_ascii_start() {
+                [b'<' | b'[' | b'{', 0, ..] | [0, b'<' | b'[' | b'{', ..] => {
+                    return Err(
+                        self.refuse("it is UTF-16 with no byte order mark; save it as UTF-8")
+                    );
+                }
+                [0x1F, 0x8B, ..] | [b'P', b'K', 3, 4, ..] => {
+                    return Err(self.refuse("it is compressed; unpack it first"));
+                }
+                [b'<', ..] => return self.read_xml().map(Some),
+                [b'[', ..] => self.try_array()?,
                 _ => {}
             }
         }
@@ -115,6 +123,12 @@ impl<R: Read> Reader<R> {
             Err(Invalid::too_many_bytes("the event's body", BODY_BYTES_MAX).at_line(*line))?;
         }
         Ok(Some(&mut self.item))
+    }
+
+    /// One error for a file of another kind, in place of one for each of its lines.
+    fn refuse(&mut self, cause: &str) -> Error {
+        self.layout = Layout::Ended;
+        io::Error::other(cause).into()
     }
 
     fn read_xml(&mut self) -> Result<&mut Item, Error> {

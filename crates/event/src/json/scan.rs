@@ -44,10 +44,17 @@ impl Fault {
         let ended = self.is_early_end(text);
         let at = if ended { text.trim_ascii_end().len() } else { self.at as usize };
         let place = Place::of(text.as_bytes(), at);
+        let (before, after) = text.as_bytes().split_at(at.min(text.len()));
+        let is_spare_comma =
+            before.trim_ascii_end().ends_with(b",") && matches!(after, [b']' | b'}', ..]);
         let cause = match self.cause {
             Cause::TooDeep => return Invalid::TooDeep { place },
             _ if text.trim_ascii().is_empty() => "there is nothing but white space",
             _ if ended => "it ends before the value is complete",
+            Cause::Value | Cause::Key if is_spare_comma => "a comma comes last; remove it",
+            Cause::Trailing if text.as_bytes().get(at) == Some(&b'{') => {
+                "another value follows; each needs its own line, and `curl -d` drops line breaks where --data-binary keeps them"
+            }
             Cause::Value => "expected a value; text needs double quotes",
             Cause::Number => "this is not a JSON number",
             Cause::Key => "expected a key in double quotes",

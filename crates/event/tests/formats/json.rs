@@ -104,7 +104,7 @@ fn half_a_surrogate_pair_becomes_the_replacement_character() {
 fn a_fault_has_its_place_and_cause() {
     for (text, line, column, cause) in [
         ("{\"é\": nope}", 1, 7, "expected a value"),
-        ("{\"a\":1,\r\n}", 2, 1, "expected a key"),
+        ("{\"a\":1,\r\n}", 2, 1, "a comma comes last"),
         ("{\"a\" 1}", 1, 6, "expected `:`"),
         ("[1 2]", 1, 4, "expected `,` or `]`"),
         ("[1.]", 1, 4, "not a JSON number"),

@@ -205,7 +205,7 @@ fn sign(text: &str, first: char, start: usize) -> Result<usize> {
                 '$' => "name a field as it is, such as customer.country",
                 '{' | '}' => "a filter is not JSON: write it as in status = 'paid'",
                 '\\' => "a backslash escapes nothing: double a quote to have it in a string",
-                ':' => "compare with =, and put text in quotes",
+                ':' => "compare with =, put text in quotes, and leave out an XML name's prefix",
                 ';' => "remove it, or join conditions with AND",
                 _ => "put text in quotes, and a field's name in backticks",
             },

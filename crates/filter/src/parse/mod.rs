@@ -22,6 +22,8 @@ use tidings_event::Place;
 
 type Result<T> = std::result::Result<T, Box<SyntaxError>>;
 
+const NO_PATTERNS: &str = "this version has filters on single events, and no patterns";
+
 /// Parses a filter. One that is empty matches everything.
 pub fn parse(source: &str) -> std::result::Result<Expr, SyntaxError> {
     parse_whole(source).map_err(|fault| SyntaxError {
@@ -277,6 +279,12 @@ impl<'a> Parser<'a> {
     fn unexpected_after_value(&self, value: &str) -> Box<SyntaxError> {
         let words = ["BETWEEN", "LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS", "MATCHES"];
         let hint = match nearest(self.peek(0).text, words.into_iter()) {
+            _ if ["CHANGED", "SILENCE", "EVERY"]
+                .iter()
+                .any(|word| value.eq_ignore_ascii_case(word)) =>
+            {
+                NO_PATTERNS.into()
+            }
             _ if value.eq_ignore_ascii_case("WHERE") => "leave out the word WHERE".into(),
             _ if ["AND", "OR"].iter().any(|word| value.eq_ignore_ascii_case(word)) => {
                 format!("a condition is missing before {value}")
@@ -289,13 +297,20 @@ impl<'a> Parser<'a> {
 
     fn unexpected_after_condition(&self) -> Box<SyntaxError> {
         let token = self.peek(0);
+        let after_number = self.tokens[self.at - 1].kind == Kind::Number;
         let hint = match nearest(token.text, ["AND", "OR"].into_iter()) {
+            _ if after_number && token.is_any(&["ms", "s", "m", "h", "d", "km"]) => {
+                "write a unit right after its number, as in 50km".into()
+            }
+            _ if after_number && token.is(",") => {
+                "write a number with no commas, and a list as in x IN (1, 2)".into()
+            }
             _ if token.is(")") => "remove it, or add its `(`".into(),
             _ if predicate::comparison(token).is_some() => {
                 "comparisons don't chain: write x BETWEEN 1 AND 5, or join two with AND".into()
             }
             _ if token.is_any(&["THEN", "WITHOUT", "WITH", "TIMES", "FOR", "OVER"]) => {
-                "this version has filters on single events, and no patterns".into()
+                NO_PATTERNS.into()
             }
             _ if self.tokens[self.at - 1].text.ends_with("\\'") => {
                 "a backslash escapes nothing: double a quote to have it in a string".into()

@@ -160,6 +160,7 @@ impl Parser<'_> {
                 None if name.is_any(&["CONTAINS", "MATCHES"]) => {
                     "write it after the field, as in x CONTAINS 'a'"
                 }
+                None if name.is("NOW") => "@time is the event's own time, as in seen > @time - 1h",
                 None => "the one function is DISTANCE(lat, lon, lat, lon)",
             };
             let message = format!("there is no function {} in this version", name.named());

@@ -20,6 +20,17 @@ impl<'a> Search<'a> {
                 }
             }
             _ if probe.kind != Kind::Near && self.cell(probe.field).range().is_empty() => {}
+            // The commonest case of all has a short way.
+            Store::Hashed { buckets, .. }
+                if probe.kind == Kind::Text(Piece::Whole, Case::Exact)
+                    && let range = self.cell(probe.field).range()
+                    && let [Scalar::Text(text)] = self.values[range] =>
+            {
+                let hash = key::hash_text(&self.tables.hasher, text.as_bytes());
+                self.buckets.extend(
+                    buckets.find(hash, |(other, _)| *other == hash).map(|(_, bucket)| bucket),
+                );
+            }
             Store::Hashed { buckets, levels } => self.probe_hashed(probe, buckets, levels),
             Store::Ranges(ranges) => {
                 self.set_spans(probe.field, probe.kind);
@@ -61,6 +72,7 @@ impl<'a> Search<'a> {
         }
     }
 
+    #[inline(never)]
     fn probe_hashed(
         &mut self,
         probe: &Probe,

@@ -159,9 +159,9 @@ impl<'a> Search<'a> {
             Aspect::Bool => Reading::of_rank(value.boolean()?.into()),
             Aspect::Start => Reading::of_start(value.text()?.as_bytes()),
             Aspect::End => Reading::of_end(value.text()?.as_bytes()),
-            Aspect::Word => {
-                Reading::of_word(value.text()?.as_bytes(), &self.tables.field(field).words)
-            }
+            Aspect::Word => Reading::of_word(
+                self.tables.field(field).words.find(&self.tables.hasher, value.text()?),
+            ),
         })
     }
 }

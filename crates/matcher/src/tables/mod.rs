@@ -6,6 +6,7 @@ mod members;
 mod programs;
 mod ranges;
 mod topics;
+mod words;
 
 pub(crate) use bucket::{Bucket, Node, Probe, Store};
 pub(crate) use members::Members;
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tidings_event::TopicPattern;
 use tidings_event::body::{PathId, Paths};
 use tidings_filter::{Expr, Path, Root, Step, Test};
+use words::Words;
 
 /// Something that filters read from an event: a path, or a latitude's path and a longitude's.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -78,15 +80,14 @@ pub(crate) struct FieldEntry {
     /// What is noted there is the value itself: the path has no index.
     pub is_direct: bool,
     pub is_place: bool,
-    /// By bit, the texts that lists on it name.
-    pub words: Vec<[u64; 2]>,
+    pub words: Words,
 }
 
 #[derive(Debug)]
 pub(crate) enum Edit {
     SetField(u32, Option<Arc<Field>>),
     SetLane(u32, Option<Arc<Lane>>),
-    SetWord { field: u32, word: usize, text: [u64; 2] },
+    SetWord { field: u32, word: usize, text: Box<str> },
     AcquireTopic(TopicPattern, Needs),
     ReleaseTopic(u32, Needs),
     Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
@@ -164,8 +165,7 @@ impl Tables {
             }
             Edit::SetWord { field, word, text } => {
                 if let Some(FieldEntry { words, .. }) = &mut self.fields[*field as usize] {
-                    words.resize(words.len().max(word + 1), *text);
-                    words[*word] = *text;
+                    words.set(&self.hasher, *word, text);
                 }
             }
             Edit::Join { term, member } => self.members.join(*term, *member),
@@ -204,7 +204,7 @@ impl Tables {
                 longitude: field.longitude.as_ref().and_then(|path| want(path, usize::MAX)),
                 is_direct: field.path.steps.iter().all(|step| matches!(step, Step::Key(_))),
                 is_place: field.longitude.is_some(),
-                words: Vec::new(),
+                words: Words::default(),
                 field,
             }
         });

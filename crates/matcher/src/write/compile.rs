@@ -1,7 +1,8 @@
 //! From a filter to its program, and back.
 
 use super::Editor;
-use super::plan::{Circle, parts};
+use super::choice::Circle;
+use super::plan::parts;
 use crate::key;
 use crate::program::{self, Op, Reading, TEXT_BYTES_MAX, TEXT_END};
 use crate::tables::{Aspect, Lane, Tables};
@@ -89,14 +90,14 @@ impl Editor<'_> {
     }
 
     fn add_test(&mut self, path: &Path, test: &Test, negated: bool, clause: &mut Clause) -> Turn {
-        if let Test::In(set) = test
-            && set.constants().len() > 1
-        {
+        let is_equality = !negated && matches!(test, Test::Compare(Comparison::Equal, _));
+        let turn = if is_equality { Turn::Equality } else { Turn::Direct };
+        if let Some(list) = word_list(test) {
             let field = self.acquire_field(path, None);
-            if let Some(bits) = self.acquire_words(field, set.constants()) {
+            if let Some(bits) = self.acquire_words(field, list) {
                 let lane = self.acquire_lane(Lane::Value { field, aspect: Aspect::Word });
                 clause.push(Op::list(lane, bits, negated));
-                return Turn::Direct;
+                return turn;
             }
             self.release_field(field);
         }
@@ -126,9 +127,18 @@ impl Editor<'_> {
                 Direct::Text(_, text, length) => Op::text(lane, text, length, negated),
             });
         }
-        let is_equality = !negated && matches!(test, Test::Compare(Comparison::Equal, _));
-        if is_equality { Turn::Equality } else { Turn::Direct }
+        turn
     }
+}
+
+/// The list that a test amounts to, unless one plain operation can hold it.
+fn word_list(test: &Test) -> Option<&[Constant]> {
+    let list = match test {
+        Test::In(set) => set.constants(),
+        Test::Compare(Comparison::Equal, constant) => std::slice::from_ref(constant),
+        _ => return None,
+    };
+    (!matches!(list, [sole] if compare(Comparison::Equal, sole).is_some())).then_some(list)
 }
 
 fn direct(test: &Test) -> Option<Direct> {
@@ -200,13 +210,11 @@ fn decompile_op(tables: &Tables, op: &Op) -> Expr {
         Lane::Plain { expr, .. } => expr.clone(),
         Lane::Test { field, test } => of_field(*field, test.clone()),
         Lane::Value { field, aspect: Aspect::Word } => {
-            let words = tables.field(*field).words.iter().enumerate();
-            let listed = words.filter(|(word, _)| op.listed() >> word & 1 == 1).map(|(_, text)| {
-                let bytes = text.iter().flat_map(|half| half.to_le_bytes());
-                let bytes: Vec<u8> = bytes.take_while(|byte| *byte != TEXT_END).collect();
-                Constant::Text(String::from_utf8_lossy(&bytes).into())
-            });
-            of_field(*field, Test::In(Set::new(listed.collect())))
+            let listed = tables.field(*field).words.listed(op.listed());
+            of_field(
+                *field,
+                Test::In(Set::new(listed.map(|text| Constant::Text(text.into())).collect())),
+            )
         }
         Lane::Value { field, aspect } => match decompile_test(*aspect, op.constant()) {
             Some(test) => of_field(*field, test),

@@ -1,5 +1,6 @@
 //! Adding and removing subscriptions, and the books that only the writer needs for it.
 
+mod choice;
 mod compile;
 mod holds;
 mod interner;

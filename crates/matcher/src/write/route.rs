@@ -2,7 +2,7 @@
 //!
 //! So a bucket never has to be split. Its first terms stay in it, and later ones go below it.
 
-use super::plan::{Candidate, Choice};
+use super::choice::{Candidate, Choice};
 use crate::key::{self, Key, Kind, Piece};
 use crate::tables::{Bucket, Tables};
 

@@ -1,7 +1,7 @@
-//! The short texts that lists on a field name, each with a bit. A whole list is then one operation.
+//! Giving each text that lists on a field name a bit. A whole list is then one operation.
 
 use super::Editor;
-use crate::program::{Reading, TEXT_BYTES_MAX, WORDS_MAX};
+use crate::program::WORDS_MAX;
 use crate::tables::Edit;
 use tidings_filter::Constant;
 
@@ -9,14 +9,12 @@ use tidings_filter::Constant;
 const LISTED_MAX: usize = 16;
 
 impl Editor<'_> {
-    /// The bits for a list, unless it has anything but short texts or the field has too many.
+    /// The bits for a list, unless it has anything but texts or the field has too many.
     pub(super) fn acquire_words(&mut self, field: u32, list: &[Constant]) -> Option<u64> {
         let mut bits = 0;
         for constant in list {
             let word = match constant {
-                Constant::Text(text) if text.len() < TEXT_BYTES_MAX && list.len() <= LISTED_MAX => {
-                    self.acquire_word(field, Reading::of_start(text.as_bytes()).words)
-                }
+                Constant::Text(text) if list.len() <= LISTED_MAX => self.acquire_word(field, text),
                 _ => None,
             };
             let Some(word) = word else {
@@ -28,13 +26,13 @@ impl Editor<'_> {
         Some(bits)
     }
 
-    fn acquire_word(&mut self, field: u32, text: [u64; 2]) -> Option<usize> {
+    fn acquire_word(&mut self, field: u32, text: &str) -> Option<usize> {
         let words = &self.tables.field(field).words;
         let is_used = |word: &usize| self.catalog.word_users.contains_key(&(field, *word));
-        let known = (0..words.len()).find(|word| words[*word] == text);
+        let known = Some(words.find(&self.tables.hasher, text)).filter(|word| *word < WORDS_MAX);
         let word = known.or_else(|| (0..WORDS_MAX).find(|word| !is_used(word)))?;
         if known.is_none() {
-            self.edit(Edit::SetWord { field, word, text });
+            self.edit(Edit::SetWord { field, word, text: text.into() });
         }
         *self.catalog.word_users.entry((field, word)).or_default() += 1;
         Some(word)

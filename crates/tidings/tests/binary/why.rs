@@ -17,6 +17,17 @@ fn the_reason_names_the_value_and_the_mend() {
         ("total > 100", r#"{"total":40}"#, "total is 40, needs > 100"),
         ("totl > 100", r#"{"total":400}"#, "did you mean total?"),
         ("total = 5", r#"{"total":"5"}"#, "it is a string, not a number"),
+        ("a.retry-count = 3", r#"{"a":{"retry-count":3}}"#, "did you mean a.`retry-count`?"),
+        (
+            "a = 1",
+            r#"{"specversion":"1.0","datacontenttype":"text/plain","data":"{\"a\":1,}"}"#,
+            "no fields, since it is broken JSON at line 1, column 8: a comma comes last",
+        ),
+        (
+            "a = 1",
+            r#"{"specversion":"1.0","datacontenttype":"text/plain","data":"{\"a\":1}"}"#,
+            "no fields, since it was sent as text/plain",
+        ),
         ("a.b > 100", "<a><b>40</b></a>", "a.b is 40, needs > 100"),
     ] {
         let finished = run(&["why", filter], event);

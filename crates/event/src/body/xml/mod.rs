@@ -88,7 +88,7 @@ fn parse(source: &str, wanted: Option<&Paths>, text: &mut String) -> Result<Item
         let outcome = match reader.read_event() {
             Ok(Event::Eof) if parser.outer.is_empty() && parser.open.has_elements => break,
             Ok(event) => parser.handle(event).map_err(|cause| (at, cause)),
-            Err(cause) => Err((reader.error_position(), cause.to_string())),
+            Err(cause) => Err((reader.error_position(), root_cause(&cause))),
         };
         if let Err((at, cause)) = outcome {
             return Err(Invalid::Xml { place: Place::of(source.as_bytes(), at as usize), cause });
@@ -98,6 +98,11 @@ fn parse(source: &str, wanted: Option<&Paths>, text: &mut String) -> Result<Item
     move_values(&mut document, parser.text.len());
     parser.text.push_str(&parser.values);
     Ok(document)
+}
+
+/// The library's own message says only that the document is ill-formed.
+fn root_cause(fault: &dyn std::error::Error) -> String {
+    fault.source().map_or_else(|| fault.to_string(), root_cause)
 }
 
 fn move_values(item: &mut Item, by: usize) {
@@ -149,7 +154,7 @@ impl Parser<'_> {
         let mut element = Open { wanted, text_start: self.text.len(), ..Open::default() };
         // Every value is decoded, so that a document is broken or whole whoever looks at it.
         for attribute in tag.attributes().with_checks(false) {
-            let attribute = attribute.map_err(|cause| cause.to_string())?;
+            let attribute = attribute.map_err(|cause| root_cause(&cause))?;
             let start = self.values.len();
             self.entities.expand_value(&attribute.value, &mut self.values)?;
             let named = (element.wanted.is_some()
