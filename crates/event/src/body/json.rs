@@ -33,7 +33,7 @@ impl Reader<'_> {
         let bytes = self.source.as_bytes();
         let kind = match bytes.get(at) {
             Some(b'"') => {
-                let (end, escaped) = scan::skip_string(bytes, at)?;
+                let (end, escaped) = scan::skip_long_string(bytes, at)?;
                 let text = self.string(at + 1, end - 1, escaped);
                 self.tape.push(Kind::Text, key, text);
                 return Ok(end);

@@ -22,7 +22,10 @@ struct Step {
     users: u32,
     children: HashTable<(Print, u32)>,
     /// A bit for the [`sign`] of each child, which turns most keys away before they are hashed.
-    signs: u128,
+    signs: u64,
+    /// By sign, one child with a short key, which then needs no hash at all. It is there only once
+    /// there are several children.
+    by_sign: Option<Box<[(Print, u32); 64]>>,
 }
 
 #[derive(Debug)]
@@ -40,7 +43,12 @@ impl Default for Paths {
 
 #[inline(always)]
 fn sign(key: &[u8]) -> u32 {
-    (key.len() as u32 * 13 + u32::from(key.first().copied().unwrap_or(0))) % u128::BITS
+    sign_of(key.len(), key.first().copied().unwrap_or(0))
+}
+
+#[inline(always)]
+fn sign_of(length: usize, first_byte: u8) -> u32 {
+    (length as u32).wrapping_mul(13).wrapping_add(first_byte.into()) % u64::BITS
 }
 
 /// A key's length, and its first and last bytes. Up to 16 bytes, that is all of it.
@@ -51,7 +59,24 @@ struct Print {
 }
 
 impl Print {
-    const WHOLE_BYTES_MAX: usize = 16;
+    const NONE: Self = Self { length: usize::MAX, ends: [0, 0] };
+
+    #[inline(always)]
+    fn is_whole(self) -> bool {
+        self.length <= 16
+    }
+
+    #[inline(always)]
+    fn is(self, other: Self) -> bool {
+        (self.length == other.length)
+            & (self.ends[0] == other.ends[0])
+            & (self.ends[1] == other.ends[1])
+    }
+
+    /// The [`sign`] of its key.
+    fn sign(self) -> u32 {
+        sign_of(self.length, self.ends[0] as u8)
+    }
 
     #[inline(always)]
     fn of(key: &[u8]) -> Self {
@@ -60,7 +85,7 @@ impl Print {
         } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
             [u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into()]
         } else {
-            [key.iter().fold(0, |word, byte| (word << 8) | u64::from(*byte)), 0]
+            [key.iter().rfold(0, |word, byte| (word << 8) | u64::from(*byte)), 0]
         };
         Self { length: key.len(), ends }
     }
@@ -95,6 +120,14 @@ impl Paths {
         let hash = |(print, _): &(Print, u32)| print.hash(&self.hasher);
         parent.children.insert_unique(print.hash(&self.hasher), (print, id), hash);
         parent.signs |= 1 << sign(key);
+        if parent.children.len() >= 4 {
+            let is_new = parent.by_sign.is_none();
+            let by_sign = parent.by_sign.get_or_insert_with(|| Box::new([(Print::NONE, 0); 64]));
+            let earlier = parent.children.iter().take(if is_new { usize::MAX } else { 0 });
+            for child in earlier.chain([&(print, id)]).filter(|(print, _)| print.is_whole()) {
+                by_sign[child.0.sign() as usize] = *child;
+            }
+        }
         PathId(id)
     }
 
@@ -105,10 +138,16 @@ impl Paths {
             let parent = step.parent;
             step.users -= 1;
             if step.users == 0 {
-                let hash = Print::of(&std::mem::take(step).key).hash(&self.hasher);
+                let print = Print::of(&std::mem::take(step).key);
+                let hash = print.hash(&self.hasher);
                 let parent = &mut self.steps[parent as usize];
                 if let Ok(child) = parent.children.find_entry(hash, |(_, child)| *child == at) {
                     child.remove();
+                }
+                if let Some(by_sign) = &mut parent.by_sign
+                    && by_sign[print.sign() as usize].1 == at
+                {
+                    by_sign[print.sign() as usize] = (Print::NONE, 0);
                 }
                 // A stale sign costs only a look-up, so they are cleared with the last child.
                 if parent.children.is_empty() {
@@ -132,12 +171,14 @@ impl Paths {
             return None;
         }
         let print = Print::of(key);
-        let is_whole = key.len() <= Print::WHOLE_BYTES_MAX;
+        if let Some(by_sign) = &parent.by_sign
+            && let (other, id) = by_sign[sign(key) as usize]
+            && other.is(print)
+        {
+            return Some(PathId(id));
+        }
         let is_same = |(other, id): &(Print, u32)| {
-            (other.length == print.length)
-                & (other.ends[0] == print.ends[0])
-                & (other.ends[1] == print.ends[1])
-                && (is_whole || *self.steps[*id as usize].key == *key)
+            other.is(print) && (print.is_whole() || *self.steps[*id as usize].key == *key)
         };
         Some(PathId(parent.children.find(print.hash(&self.hasher), is_same)?.1))
     }

@@ -92,15 +92,21 @@ pub(crate) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
+/// A bit for each quote, backslash and control character.
+#[inline(always)]
+fn specials(chunk: [u8; 16]) -> u32 {
+    let chunk = u8x16::from_array(chunk);
+    // Flipping this bit brings the quote next to the control characters, so one test finds both.
+    let flipped = chunk ^ u8x16::splat(2);
+    (flipped.min(u8x16::splat(b'"' ^ 2)).simd_eq(flipped) | chunk.simd_eq(u8x16::splat(b'\\')))
+        .to_bitmask()
+}
+
 /// The next quote, backslash or control character, or else the end.
 #[inline(always)]
 pub(crate) fn next_special(bytes: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) {
-        let chunk = u8x16::from_array(*chunk);
-        let special = chunk.simd_eq(u8x16::splat(b'"'))
-            | chunk.simd_eq(u8x16::splat(b'\\'))
-            | chunk.min(u8x16::splat(0x1F)).simd_eq(chunk);
-        let mask = special.to_bitmask();
+        let mask = specials(*chunk);
         if mask != 0 {
             return at + mask.trailing_zeros() as usize;
         }
@@ -115,12 +121,31 @@ pub(crate) fn next_special(bytes: &[u8], mut at: usize) -> usize {
 /// Crosses the string whose opening quote is at `at`, and also says whether it has an escape.
 #[inline(always)]
 pub(crate) fn skip_string(bytes: &[u8], at: usize) -> Result<(usize, bool), Fault> {
-    let special = next_special(bytes, at + 1);
+    end_string(bytes, next_special(bytes, at + 1))
+}
+
+#[inline(always)]
+fn end_string(bytes: &[u8], special: usize) -> Result<(usize, bool), Fault> {
     if bytes.get(special) == Some(&b'"') {
         Ok((special + 1, false))
     } else {
         Ok((skip_escaped(bytes, special)?, true))
     }
+}
+
+/// [`skip_string`] for a value. Those vary in length, and longer steps mean fewer wrong guesses.
+#[inline(always)]
+pub(crate) fn skip_long_string(bytes: &[u8], at: usize) -> Result<(usize, bool), Fault> {
+    let mut from = at + 1;
+    while let Some(chunk) = bytes.get(from..).and_then(<[u8]>::first_chunk::<32>) {
+        let halves = chunk.as_chunks::<16>().0;
+        let mask = specials(halves[0]) | (specials(halves[1]) << 16);
+        if mask != 0 {
+            return end_string(bytes, from + mask.trailing_zeros() as usize);
+        }
+        from += 32;
+    }
+    end_string(bytes, next_special(bytes, from))
 }
 
 #[inline(never)]
@@ -174,7 +199,7 @@ pub(crate) fn skip_value(bytes: &[u8], at: usize, depth: i32) -> Result<usize, F
     };
     let first = bytes.get(at).copied().unwrap_or(0);
     if first == b'"' {
-        return Ok(skip_string(bytes, at)?.0);
+        return Ok(skip_long_string(bytes, at)?.0);
     }
     match first {
         b'-' | b'0'..=b'9' => skip_number(bytes, at),

@@ -97,7 +97,7 @@ fn a_faulty_envelope_is_refused_with_its_cause() {
         (with(r#""type":"t","data_base64":"*""#), "base64"),
         (with(r#""type":"t","ext":{}"#), "`ext` must be a string, a number or a boolean"),
         (with(r#""type":"t","my-ext":1"#), "`my-ext` must be named"),
-        (with(r#""type":"t","#), "expected a key"),
+        (with(r#""type":"t","#), "a comma comes last"),
     ] {
         let message = accept(&text).unwrap_err().to_string();
         assert!(message.contains(cause), "{text}: {message}");

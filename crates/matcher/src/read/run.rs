@@ -1,7 +1,7 @@
 //! Trying programs on the event at hand.
 
-use super::Search;
 use super::cells::Shape;
+use super::{Search, Work};
 use crate::key;
 use crate::program::{self, Found, Op, Reading, Standing};
 use crate::tables::{Aspect, Lane};
@@ -33,37 +33,51 @@ impl Taken {
     }
 }
 
+/// The hottest loop of all, apart so that it has the registers to itself. It stops at an operation
+/// whose lane has no reading yet, and gives the rest from there.
+#[inline(never)]
+fn run_while_taken<'o>(
+    mut ops: &'o [Op],
+    work: &Work,
+    standing: &mut Standing,
+    found: &mut [Found],
+    count: &mut usize,
+) -> &'o [Op] {
+    let (lanes, round) = (&work.lanes[..], work.round);
+    let (mut now, mut matched) = (*standing, *count);
+    while let [op, rest @ ..] = ops
+        && let Some(taken) = lanes.get(op.lane() as usize).filter(|taken| taken.round == round)
+        && let Some(slot) = found.get_mut(matched)
+    {
+        now = now.after(op, taken.is_known, op.fits(taken.reading));
+        // Every term is written down, and only those that match are counted.
+        *slot = op.found();
+        matched += usize::from(now.has_matched());
+        ops = rest;
+    }
+    (*standing, *count) = (now, matched);
+    ops
+}
+
 impl<'a> Search<'a> {
     /// Puts the terms that match in `found` after its first `count`, and gives the new count.
     /// There must be room for one more for each operation.
     #[inline(always)]
     pub(super) fn try_all(&mut self, ops: &[Op], found: &mut [Found], mut count: usize) -> usize {
-        let mut standing = Standing::default();
-        // Every term is written down, and only those that match are counted.
-        let mut note = |op: &Op, standing: Standing, count: &mut usize| {
-            found[*count] = op.found();
-            *count += usize::from(standing.has_matched());
-        };
         let mut ops = match ops {
             [guard, rest @ ..] if let Some(count) = guard.guarded() => {
-                rest[if self.test(guard) { 0 } else { count }..].iter()
+                &rest[if self.test(guard) { 0 } else { count }..]
             }
-            _ => ops.iter(),
+            _ => ops,
         };
+        let mut standing = Standing::default();
         loop {
-            let (lanes, round) = (&self.work.lanes[..], self.work.round);
-            let op = loop {
-                let Some(op) = ops.next() else { return count };
-                let taken = &lanes[op.lane() as usize];
-                if taken.round != round {
-                    break op;
-                }
-                standing = standing.after(op, taken.is_known, op.fits(taken.reading));
-                note(op, standing, &mut count);
-            };
+            ops = run_while_taken(ops, self.work, &mut standing, found, &mut count);
+            let Some(op) = ops.split_off_first() else { return count };
             let holds = self.take_and_test(op, standing.is_open());
             standing = standing.after(op, true, holds != op.is_negated());
-            note(op, standing, &mut count);
+            found[count] = op.found();
+            count += usize::from(standing.has_matched());
         }
     }
 
