@@ -3,7 +3,7 @@
 use super::cells::Shape;
 use super::{Search, Work};
 use crate::key;
-use crate::program::{self, Found, Op, Reading, Standing};
+use crate::program::{self, Found, Guard, Op, Reading, Standing};
 use crate::tables::{Aspect, Lane};
 use tidings_filter::Truth;
 use tidings_filter::eval::{Scalar, Scope};
@@ -36,7 +36,7 @@ impl Taken {
 /// The hottest loop of all, apart so that it has the registers to itself. It stops at an operation
 /// whose lane has no reading yet, and gives the rest from there.
 #[inline(never)]
-fn run_while_taken<'o>(
+fn run_while_taken<'o, const HAS_TEXT: bool>(
     mut ops: &'o [Op],
     work: &Work,
     standing: &mut Standing,
@@ -49,7 +49,9 @@ fn run_while_taken<'o>(
         && let Some(taken) = lanes.get(op.lane() as usize).filter(|taken| taken.round == round)
         && let Some(slot) = found.get_mut(matched)
     {
-        now = now.after(op, taken.is_known, op.fits(taken.reading));
+        let fits =
+            if HAS_TEXT { op.fits(taken.reading) } else { op.fits_without_text(&taken.reading) };
+        now = now.after(op, taken.is_known, fits);
         // Every term is written down, and only those that match are counted.
         *slot = op.found();
         matched += usize::from(now.has_matched());
@@ -64,15 +66,16 @@ impl<'a> Search<'a> {
     /// There must be room for one more for each operation.
     #[inline(always)]
     pub(super) fn try_all(&mut self, ops: &[Op], found: &mut [Found], mut count: usize) -> usize {
-        let mut ops = match ops {
-            [guard, rest @ ..] if let Some(count) = guard.guarded() => {
-                &rest[if self.test(guard) { 0 } else { count }..]
+        let (mut ops, has_text) = match ops {
+            [guard, rest @ ..] if let Some(Guard { count, has_text }) = guard.guard() => {
+                (&rest[if self.test(guard) { 0 } else { count }..], has_text)
             }
-            _ => ops,
+            _ => (ops, true),
         };
+        let run = if has_text { run_while_taken::<true> } else { run_while_taken::<false> };
         let mut standing = Standing::default();
         loop {
-            ops = run_while_taken(ops, self.work, &mut standing, found, &mut count);
+            ops = run(ops, self.work, &mut standing, found, &mut count);
             let Some(op) = ops.split_off_first() else { return count };
             let holds = self.take_and_test(op, standing.is_open());
             standing = standing.after(op, true, holds != op.is_negated());
@@ -168,14 +171,14 @@ impl<'a> Search<'a> {
 
     #[inline(always)]
     fn read(&self, field: u32, aspect: Aspect, value: &Scalar<'_>) -> Option<Reading> {
+        let words = || &self.tables.field(field).words;
         Some(match aspect {
             Aspect::Number => Reading::of_rank(key::rank_number(value.number()?.to_f64())),
             Aspect::Bool => Reading::of_rank(value.boolean()?.into()),
             Aspect::Start => Reading::of_start(value.text()?.as_bytes()),
             Aspect::End => Reading::of_end(value.text()?.as_bytes()),
-            Aspect::Word => Reading::of_word(
-                self.tables.field(field).words.find(&self.tables.hasher, value.text()?),
-            ),
+            Aspect::Word => Reading::of_bits(1 << words().find(&self.tables.hasher, value.text()?)),
+            Aspect::Prefixes => Reading::of_bits(!words().prefixes_of(value.text()?)),
         })
     }
 }

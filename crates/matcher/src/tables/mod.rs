@@ -67,6 +67,7 @@ pub(crate) enum Aspect {
     Start,
     End,
     Word,
+    Prefixes,
 }
 
 #[derive(Debug)]
@@ -87,7 +88,7 @@ pub(crate) struct FieldEntry {
 pub(crate) enum Edit {
     SetField(u32, Option<Arc<Field>>),
     SetLane(u32, Option<Arc<Lane>>),
-    SetWord { field: u32, word: usize, text: Box<str> },
+    SetWord { field: u32, word: usize, text: Box<str>, is_prefix: bool },
     AcquireTopic(TopicPattern, Needs),
     ReleaseTopic(u32, Needs),
     Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
@@ -163,9 +164,9 @@ impl Tables {
             Edit::Unplace { topic, routes, term } => {
                 self.revise(*topic, routes, edited, Bucket::unplace, |old| old.without(*term));
             }
-            Edit::SetWord { field, word, text } => {
+            Edit::SetWord { field, word, text, is_prefix } => {
                 if let Some(FieldEntry { words, .. }) = &mut self.fields[*field as usize] {
-                    words.set(&self.hasher, *word, text);
+                    words.set(&self.hasher, *word, text, *is_prefix);
                 }
             }
             Edit::Join { term, member } => self.members.join(*term, *member),

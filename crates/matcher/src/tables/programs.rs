@@ -4,7 +4,7 @@
 //! Programs in one bucket mostly start with the same operation: the test that their key stands for.
 //! It is then kept once, as a *guard* at the front, and the programs that it guards come next.
 
-use crate::program::Op;
+use crate::program::{Guard, Op};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ fn position(ops: &[Op], term: u32) -> Option<Range<usize>> {
 impl Programs {
     fn of(guard: Option<Op>, guarded: &[&[Op]], others: &[&[Op]]) -> Self {
         let count = guarded.iter().map(|ops| ops.len()).sum();
-        let guard = guard.filter(|_| count > 0).map(|op| op.guarding(count));
+        let has_text = guarded.iter().chain(others).any(|ops| ops.iter().any(Op::has_text));
+        let guard = guard.filter(|_| count > 0).map(|op| op.guarding(Guard { count, has_text }));
         let ops = [&[guard.as_slice()], guarded, others].concat().concat();
         Self((!ops.is_empty()).then(|| ops.into()))
     }
@@ -41,7 +42,7 @@ impl Programs {
     /// The guard, what it guards, and the other programs.
     fn parts(&self) -> (Option<Op>, &[Op], &[Op]) {
         match self.ops() {
-            [guard, rest @ ..] if let Some(count) = guard.guarded() => {
+            [guard, rest @ ..] if let Some(Guard { count, .. }) = guard.guard() => {
                 (Some(guard.plain()), &rest[..count], &rest[count..])
             }
             others => (None, &[], others),

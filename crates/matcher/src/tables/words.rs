@@ -1,7 +1,7 @@
-//! The texts that lists on one field name, each with a bit.
+//! The texts that lists on one field name, and its first few prefixes, each with a bit.
 
 use crate::key;
-use crate::program::{Reading, TEXT_BYTES_MAX, WORDS_MAX};
+use crate::program::{Op, Reading, TEXT_BYTES_MAX, WORDS_MAX};
 use foldhash::fast::RandomState;
 
 #[derive(Debug, Default)]
@@ -9,7 +9,14 @@ pub(crate) struct Words {
     /// By bit.
     texts: Vec<Box<str>>,
     prints: Vec<[u64; 2]>,
+    /// The words that are prefixes, each with its test.
+    prefixes: Vec<(usize, Op)>,
 }
+
+/// No text has this print.
+const NO_PRINT: [u64; 2] = [0, 1];
+/// Each is tried on every event, so a field that has many leaves the rest to their own operations.
+const PREFIXES_MAX: usize = 8;
 
 /// All of a short text, and the hash of a longer one.
 #[inline]
@@ -22,12 +29,35 @@ fn print(hasher: &RandomState, text: &str) -> [u64; 2] {
 }
 
 impl Words {
-    pub fn set(&mut self, hasher: &RandomState, word: usize, text: &str) {
+    pub fn set(&mut self, hasher: &RandomState, word: usize, text: &str, is_prefix: bool) {
         if word == self.texts.len() {
             self.texts.push(Box::default());
-            self.prints.push([0, 0]);
+            self.prints.push(NO_PRINT);
         }
-        (self.texts[word], self.prints[word]) = (text.into(), print(hasher, text));
+        self.texts[word] = text.into();
+        self.prints[word] = if is_prefix { NO_PRINT } else { print(hasher, text) };
+        self.prefixes.retain(|(other, _)| *other != word);
+        if is_prefix {
+            self.prefixes
+                .push((word, Op::text(0, Reading::of_start(text.as_bytes()), text.len(), false)));
+        }
+    }
+
+    pub fn has_room_for_prefix(&self) -> bool {
+        self.prefixes.len() < PREFIXES_MAX
+    }
+
+    pub fn find_prefix(&self, text: &str) -> Option<usize> {
+        self.prefixes.iter().map(|(word, _)| *word).find(|word| *self.texts[*word] == *text)
+    }
+
+    /// The bits of the prefixes that `text` starts with.
+    #[inline(always)]
+    pub fn prefixes_of(&self, text: &str) -> u64 {
+        let start = Reading::of_start(text.as_bytes());
+        self.prefixes
+            .iter()
+            .fold(0, |bits, (word, test)| bits | (u64::from(test.fits(start)) << word))
     }
 
     /// The word that `text` is, or [`WORDS_MAX`] if it is none.

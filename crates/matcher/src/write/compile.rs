@@ -1,14 +1,13 @@
-//! From a filter to its program, and back.
+//! From a filter to its program.
 
 use super::Editor;
 use super::choice::Circle;
 use super::plan::parts;
 use crate::key;
-use crate::program::{self, Op, Reading, TEXT_BYTES_MAX, TEXT_END};
-use crate::tables::{Aspect, Lane, Tables};
+use crate::program::{Op, Reading, TEXT_BYTES_MAX};
+use crate::tables::{Aspect, Lane};
 use smallvec::SmallVec;
-use tidings_event::Number;
-use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Set, Test};
+use tidings_filter::{Comparison, Constant, Expr, Operand, Path, Test};
 
 /// A list that can't be made of words is compared item by item up to this, and else looked up.
 const LISTED_MAX: usize = 4;
@@ -89,17 +88,31 @@ impl Editor<'_> {
         Turn::Costly
     }
 
+    /// The test as one of the field's words, if it can be.
+    fn word_op(&mut self, path: &Path, test: &Test, negated: bool) -> Option<Op> {
+        let field = self.acquire_field(path, None);
+        let found = match test {
+            Test::StartsWith(text) if direct(test).is_some() => {
+                self.acquire_word(field, text, true).map(|word| (Aspect::Prefixes, !(1 << word)))
+            }
+            _ => word_list(test)
+                .and_then(|list| self.acquire_words(field, list))
+                .map(|bits| (Aspect::Word, bits)),
+        };
+        let op = found.map(|(aspect, bits)| {
+            self.catalog.fields.share(field);
+            Op::list(self.acquire_lane(Lane::Value { field, aspect }), bits, negated)
+        });
+        self.release_field(field);
+        op
+    }
+
     fn add_test(&mut self, path: &Path, test: &Test, negated: bool, clause: &mut Clause) -> Turn {
         let is_equality = !negated && matches!(test, Test::Compare(Comparison::Equal, _));
         let turn = if is_equality { Turn::Equality } else { Turn::Direct };
-        if let Some(list) = word_list(test) {
-            let field = self.acquire_field(path, None);
-            if let Some(bits) = self.acquire_words(field, list) {
-                let lane = self.acquire_lane(Lane::Value { field, aspect: Aspect::Word });
-                clause.push(Op::list(lane, bits, negated));
-                return turn;
-            }
-            self.release_field(field);
+        if let Some(op) = self.word_op(path, test, negated) {
+            clause.push(op);
+            return turn;
         }
         let directs: Option<SmallVec<[Direct; LISTED_MAX]>> = match test {
             Test::In(set) if !negated && set.constants().len() <= LISTED_MAX => set
@@ -187,63 +200,4 @@ fn small_rank(constant: &Constant) -> Option<u64> {
         Constant::Number(number) if number.is_small() => Some(key::rank_number(number.to_f64())),
         _ => None,
     }
-}
-
-/// A filter that every event matches if it matches the program. This is what lets a term be filed
-/// anew though its filter was not kept.
-pub(super) fn decompile(tables: &Tables, program: &[Op]) -> Expr {
-    let clause = |ops: &[Op]| Expr::Or(ops.iter().map(|op| decompile_op(tables, op)).collect());
-    let sole = |clause| match clause {
-        Expr::Or(mut branches) if branches.len() == 1 => branches.swap_remove(0),
-        other => other,
-    };
-    let mut clauses: Vec<Expr> = program::clauses(program).map(clause).map(sole).collect();
-    if clauses.len() == 1 { clauses.swap_remove(0) } else { Expr::And(clauses) }
-}
-
-fn decompile_op(tables: &Tables, op: &Op) -> Expr {
-    let of_field =
-        |field: u32, test| Expr::Test(Operand::Field(tables.field(field).field.path.clone()), test);
-    let expr = match tables.lane(op.lane()) {
-        Lane::Always | Lane::Near { .. } => Expr::everything(),
-        Lane::Program(program) => decompile(tables, program),
-        Lane::Plain { expr, .. } => expr.clone(),
-        Lane::Test { field, test } => of_field(*field, test.clone()),
-        Lane::Value { field, aspect: Aspect::Word } => {
-            let listed = tables.field(*field).words.listed(op.listed());
-            of_field(
-                *field,
-                Test::In(Set::new(listed.map(|text| Constant::Text(text.into())).collect())),
-            )
-        }
-        Lane::Value { field, aspect } => match decompile_test(*aspect, op.constant()) {
-            Some(test) => of_field(*field, test),
-            None => return Expr::everything(),
-        },
-    };
-    if op.is_negated() { !expr } else { expr }
-}
-
-fn decompile_test(aspect: Aspect, constant: program::Constant) -> Option<Test> {
-    let number = |rank| Number::from_f64(key::number_of_rank(rank)).map(Constant::Number);
-    let text = |bytes| String::from_utf8(bytes).ok().map(String::into_boxed_str);
-    Some(match (aspect, constant) {
-        (Aspect::Bool, program::Constant::Ranks(ranks)) => {
-            Test::Compare(Comparison::Equal, Constant::Bool(*ranks.start() == 1))
-        }
-        (_, program::Constant::Ranks(ranks)) => match ranks.into_inner() {
-            (low, u64::MAX) => Test::Compare(Comparison::AtLeast, number(low)?),
-            // Just below zero is negative zero, which a number never is.
-            (0, high) => Test::Compare(Comparison::Less, number(high + 1)?),
-            (low, high) if low == high => Test::Compare(Comparison::Equal, number(low)?),
-            (low, high) => Test::Between(number(low)?, number(high)?),
-        },
-        (Aspect::End, program::Constant::Text(bytes)) => {
-            Test::EndsWith(text(bytes.into_iter().rev().collect())?)
-        }
-        (_, program::Constant::Text(mut bytes)) => match bytes.pop_if(|last| *last == TEXT_END) {
-            Some(_) => Test::Compare(Comparison::Equal, Constant::Text(text(bytes)?)),
-            None => Test::StartsWith(text(bytes)?),
-        },
-    })
 }

@@ -43,8 +43,14 @@ impl Editor<'_> {
 
     pub(super) fn release_program(&mut self, program: &[Op]) {
         for op in program {
-            if let Lane::Value { field, aspect: Aspect::Word } = *self.tables.lane(op.lane()) {
-                self.release_words(field, op.listed());
+            match *self.tables.lane(op.lane()) {
+                Lane::Value { field, aspect: Aspect::Word } => {
+                    self.release_words(field, op.listed())
+                }
+                Lane::Value { field, aspect: Aspect::Prefixes } => {
+                    self.release_words(field, !op.listed())
+                }
+                _ => {}
             }
             if let Some(lane) = self.catalog.lanes.release(op.lane()) {
                 self.edit(Edit::SetLane(op.lane(), None));

@@ -2,6 +2,7 @@
 
 mod choice;
 mod compile;
+mod decompile;
 mod holds;
 mod interner;
 mod plan;

@@ -1,6 +1,6 @@
 //! Filing anew the terms that events keep leading to, by how often their conditions really hold.
 
-use super::compile::decompile;
+use super::decompile::decompile;
 use super::plan::Rates;
 use super::{Editor, route};
 use crate::read::Scratch;

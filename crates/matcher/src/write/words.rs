@@ -14,7 +14,9 @@ impl Editor<'_> {
         let mut bits = 0;
         for constant in list {
             let word = match constant {
-                Constant::Text(text) if list.len() <= LISTED_MAX => self.acquire_word(field, text),
+                Constant::Text(text) if list.len() <= LISTED_MAX => {
+                    self.acquire_word(field, text, false)
+                }
                 _ => None,
             };
             let Some(word) = word else {
@@ -26,13 +28,24 @@ impl Editor<'_> {
         Some(bits)
     }
 
-    fn acquire_word(&mut self, field: u32, text: &str) -> Option<usize> {
+    pub(super) fn acquire_word(
+        &mut self,
+        field: u32,
+        text: &str,
+        is_prefix: bool,
+    ) -> Option<usize> {
         let words = &self.tables.field(field).words;
         let is_used = |word: &usize| self.catalog.word_users.contains_key(&(field, *word));
-        let known = Some(words.find(&self.tables.hasher, text)).filter(|word| *word < WORDS_MAX);
+        let known = match is_prefix {
+            true => words.find_prefix(text),
+            false => Some(words.find(&self.tables.hasher, text)).filter(|word| *word < WORDS_MAX),
+        };
+        if is_prefix && known.is_none() && !words.has_room_for_prefix() {
+            return None;
+        }
         let word = known.or_else(|| (0..WORDS_MAX).find(|word| !is_used(word)))?;
         if known.is_none() {
-            self.edit(Edit::SetWord { field, word, text: text.into() });
+            self.edit(Edit::SetWord { field, word, text: text.into(), is_prefix });
         }
         *self.catalog.word_users.entry((field, word)).or_default() += 1;
         Some(word)

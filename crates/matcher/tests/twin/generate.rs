@@ -138,7 +138,7 @@ impl Generator {
             10 => format!("{path} {not}IN ({})", self.several(4, ", ", Self::literal)),
             11 | 12 => {
                 let test = self.pick(&["STARTS WITH", "ENDS WITH", "CONTAINS"]);
-                format!("{path} {not}{test} '{}'", self.pick(TEXTS))
+                format!("{path} {not}{test} '{}'", self.word())
             }
             13 => {
                 format!("{path} {not}{} '{}'", self.pick(&["LIKE", "ILIKE"]), self.pick(PATTERNS))

@@ -8,6 +8,10 @@
 //! `NOT` is pushed down to the operations, each of which asks for true or for false. That leaves two
 //! values in place of three: unknown is neither.
 
+mod standing;
+
+pub(crate) use standing::Standing;
+
 use std::ops::RangeInclusive;
 
 /// The most text that an operation holds.
@@ -23,7 +27,8 @@ pub(crate) const WORDS_MAX: usize = 63;
 pub(crate) struct Reading {
     /// A rank in the first, or 16 bytes of text in both.
     pub words: [u64; 2],
-    /// For lists of words, the one bit of the word that the value is.
+    /// The bit of the word that the value is, or those of the prefixes that it lacks. An operation
+    /// has the bits that must not be among them.
     bit: u64,
 }
 
@@ -34,8 +39,8 @@ impl Reading {
     }
 
     #[inline]
-    pub fn of_word(word: usize) -> Self {
-        Self { words: [0, 0], bit: 1 << word }
+    pub fn of_bits(bits: u64) -> Self {
+        Self { words: [0, 0], bit: bits }
     }
 
     #[inline]
@@ -75,7 +80,7 @@ const LENGTH: u64 = 0x1F;
 const NEGATED: u64 = 1 << 5;
 const CLAUSE_GOES_ON: u64 = 1 << 6;
 const ENDS_PROGRAM: u64 = 1 << 7;
-/// The place of the [`Found`] then has how many operations it guards.
+/// The place of the [`Found`] then has a [`Guard`].
 const GUARD: u64 = 1 << 8;
 const FOUND_SHIFT: u32 = 9;
 const LANE_SHIFT: u32 = 37;
@@ -121,68 +126,13 @@ impl Found {
     }
 }
 
-/// How the program at hand stands, between two operations.
-///
-/// Its low bits are a shift. An operation and its outcome select a word that has the next standing
-/// for each present one, so the only work that waits for the operation before is one shift.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Standing(u32);
-
-impl Standing {
-    /// Every clause so far holds, and nothing yet of the present one.
-    const OPEN: u32 = 0;
-    const FAILED: u32 = 8;
-    /// An operation of the present clause holds.
-    const SATISFIED: u32 = 16;
-    /// Beside `OPEN`: the last operation ended a program, and that matched.
-    const MATCHED: u32 = 32;
-    /// These two make an index into [`Self::NEXT`], with an operation's flags.
-    const FITS: u64 = 1;
-    const KNOWN: u64 = 2;
-
-    const NEXT: [u32; 256] = {
-        let mut words = [0; 256];
-        let mut index = 0;
-        while index < words.len() {
-            let bits = index as u64;
-            let holds =
-                bits & Self::KNOWN != 0 && (bits & Self::FITS != 0) != (bits & NEGATED != 0);
-            words[index] = (Self::next(bits, holds) << Self::OPEN)
-                | (if bits & ENDS_PROGRAM != 0 { Self::OPEN } else { Self::FAILED }
-                    << Self::FAILED)
-                | (Self::next(bits, true) << Self::SATISFIED);
-            index += 1;
-        }
-        words
-    };
-
-    /// What follows an operation with these flags, in a program that has not failed before.
-    const fn next(flags: u64, is_satisfied: bool) -> u32 {
-        match (flags & ENDS_PROGRAM != 0, flags & CLAUSE_GOES_ON != 0, is_satisfied) {
-            (true, _, true) => Self::OPEN | Self::MATCHED,
-            (false, true, true) => Self::SATISFIED,
-            (false, false, false) => Self::FAILED,
-            _ => Self::OPEN,
-        }
-    }
-
-    #[inline(always)]
-    pub fn after(self, op: &Op, is_known: bool, fits: bool) -> Self {
-        let outcome = u64::from(is_known) * Self::KNOWN + u64::from(fits) * Self::FITS;
-        let flags = op.head & (NEGATED | CLAUSE_GOES_ON | ENDS_PROGRAM);
-        Self(Self::NEXT[(flags + outcome) as usize].wrapping_shr(self.0))
-    }
-
-    #[inline(always)]
-    pub fn has_matched(self) -> bool {
-        self.0 & Self::MATCHED != 0
-    }
-
-    /// Whether the next operation can change the outcome.
-    #[inline(always)]
-    pub fn is_open(self) -> bool {
-        self.0 & (Self::FAILED | Self::SATISFIED) == 0
-    }
+/// What a guard says of the operations after it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Guard {
+    /// How many matter only if it holds.
+    pub count: usize,
+    /// Whether any at all has text.
+    pub has_text: bool,
 }
 
 /// What an operation compares with.
@@ -229,6 +179,17 @@ impl Op {
             & ((second ^ self.words[1]) & (second_mask | bit) == 0)
     }
 
+    /// [`Self::fits`], in half the instructions, for an operation that has no text.
+    #[inline(always)]
+    pub fn fits_without_text(&self, reading: &Reading) -> bool {
+        (reading.words[0].wrapping_sub(self.words[0]) <= self.words[1])
+            & (self.words[1] & reading.bit == 0)
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.head & LENGTH != 0
+    }
+
     pub fn constant(&self) -> Constant {
         let [first, second] = self.words;
         match (self.head & LENGTH) as usize {
@@ -273,14 +234,16 @@ impl Op {
         self.head |= ENDS_PROGRAM | found.0;
     }
 
-    pub fn guarding(self, count: usize) -> Self {
-        Self { head: self.head | GUARD | ((count as u64) << FOUND_SHIFT), ..self }
+    pub fn guarding(self, Guard { count, has_text }: Guard) -> Self {
+        let bits = ((count as u64) << 1) | u64::from(has_text);
+        Self { head: self.head | GUARD | (bits << FOUND_SHIFT), ..self }
     }
 
-    /// For a guard, how many of the operations after it matter only if it holds.
     #[inline(always)]
-    pub fn guarded(&self) -> Option<usize> {
-        (self.head & GUARD != 0).then_some(self.found().bits() as usize)
+    pub fn guard(&self) -> Option<Guard> {
+        let bits = self.found().bits();
+        (self.head & GUARD != 0)
+            .then_some(Guard { count: bits as usize >> 1, has_text: bits & 1 == 1 })
     }
 
     /// Undoes [`Self::end_program`] and [`Self::guarding`].
