@@ -53,7 +53,7 @@ impl Fault {
             _ if ended => "it ends before the value is complete",
             Cause::Value | Cause::Key if is_spare_comma => "a comma comes last; remove it",
             Cause::Trailing if text.as_bytes().get(at) == Some(&b'{') => {
-                "another value follows; each needs its own line, and `curl -d` drops line breaks where --data-binary keeps them"
+                "more follows the value; each needs its own line, and `curl -d` drops line breaks where --data-binary keeps them"
             }
             Cause::Value => "expected a value; text needs double quotes",
             Cause::Number => "this is not a JSON number",
