@@ -78,7 +78,11 @@ def test_the_quick_start(server):
 
 
 def test_the_http_manual(server):
-    [publish], [subscribe] = (commands("docs/http.md", part) for part in ("Publish", "Subscribe"))
-    with subscriber(server, subscribe, 1) as received:
+    publish, publish_file = commands("docs/http.md", "Publish")
+    [subscribe] = commands("docs/http.md", "Subscribe")
+    orders = parse_lines((ROOT / "examples" / "orders.jsonl").read_text("utf-8"))
+    wanted = [FIRST_ORDER, *(order for order in orders if order["total"] > 100)]
+    with subscriber(server, subscribe, len(wanted)) as received:
         run(server, publish)
-    assert received == [FIRST_ORDER]
+        assert json.loads(run(server, publish_file)) == {"count": len(orders)}
+    assert received == wanted

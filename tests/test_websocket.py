@@ -158,3 +158,14 @@ def test_a_compact_batch_spans_topics_and_is_delivered_with_its_stamps(server):
         ([1], events[2]),
         ([1, 300], events[3]),
     ]
+
+
+def test_an_event_published_before_an_unsubscribe_is_delivered(server):
+    connection = server.websocket()
+    for id in range(50):
+        connection.socket.send(f'{{"op":"subscribe","id":{id}}}')
+        connection.socket.send(f'{{"op":"publish","topic":"t","data":{id}}}')
+        connection.socket.send(f'{{"op":"unsubscribe","id":{id}}}')
+    answers = [connection.answer()["op"] for _ in range(150)]
+    assert answers == ["subscribed", "published", "unsubscribed"] * 50
+    assert len(connection.deliveries) == 50

@@ -62,7 +62,10 @@ pub(crate) async fn serve(
                     None => return,
                 };
                 match &message {
-                    Message::Text(text) => outgoing.push_answer(requests.text(text).await),
+                    Message::Text(text) => {
+                        let answer = requests.text(text, &mut outgoing).await;
+                        outgoing.push_answer(answer);
+                    }
                     Message::Binary(bytes) => outgoing.push_answer(sized_work(bytes.len(), || requests.binary(bytes))),
                     _ => {}
                 }

@@ -2,7 +2,7 @@
 
 use super::Framing;
 use crate::WRITE_BYTES;
-use futures_util::{Sink, SinkExt};
+use futures_util::{FutureExt, Sink, SinkExt};
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::task::{Poll, ready};
@@ -59,6 +59,20 @@ impl Outgoing {
             Framing::Compact => self.push_compact(session),
             Framing::Json => self.push_json(session),
         }
+    }
+
+    /// Takes the events that are ready now, up to a bound, whether or not the last have been sent.
+    pub fn push_ready_events(&mut self, session: &mut Session) {
+        const WRITES_MAX: usize = 8;
+        let before = self.messages.len();
+        for _ in 0..WRITES_MAX {
+            if tokio::task::unconstrained(session.ready()).now_or_never() != Some(true) {
+                break;
+            }
+            self.push_events(session);
+        }
+        // A request caused them, so they count toward what a client's requests may pile up.
+        self.answers_bytes += self.messages.range(before..).map(Message::len).sum::<usize>();
     }
 
     fn push_compact(&mut self, session: &mut Session) {

@@ -1,5 +1,6 @@
 //! Carrying out a WebSocket client's requests, each of which gets one answer.
 
+use super::outgoing::Outgoing;
 use crate::answer::Answer;
 use crate::http::Gateway;
 use crate::problem::Problem;
@@ -66,9 +67,9 @@ enum Outcome {
 }
 
 impl Requests<'_> {
-    pub async fn text(&mut self, text: &str) -> String {
+    pub async fn text(&mut self, text: &str, outgoing: &mut Outgoing) -> String {
         let mut echo = Echo::default();
-        let outcome = self.carry_out(text, &mut echo).await;
+        let outcome = self.carry_out(text, &mut echo, outgoing).await;
         self.answer(outcome, echo)
     }
 
@@ -94,7 +95,12 @@ impl Requests<'_> {
         serde_json::to_string(&Whole { outcome, echo }).unwrap_or_default()
     }
 
-    async fn carry_out(&mut self, text: &str, echo: &mut Echo) -> Result<Outcome, Problem> {
+    async fn carry_out(
+        &mut self,
+        text: &str,
+        echo: &mut Echo,
+        outgoing: &mut Outgoing,
+    ) -> Result<Outcome, Problem> {
         const OPS: &str = "`op` must be subscribe, change, unsubscribe or publish";
         let fields = serde_json::from_str(text).map(Fields);
         let mut fields =
@@ -125,6 +131,8 @@ impl Requests<'_> {
             }
             "unsubscribe" => {
                 fields.finish(&op)?;
+                // A client that publishes and then unsubscribes expects the event that it caused.
+                outgoing.push_ready_events(&mut self.session);
                 self.session.unsubscribe(id?)?;
                 Ok(Outcome::Unsubscribed)
             }
