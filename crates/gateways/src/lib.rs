@@ -8,12 +8,18 @@ pub mod http;
 mod problem;
 mod websocket;
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 /// How long a stream may be quiet before it shows a sign of life.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// About how much goes out in one write.
 const WRITE_BYTES: usize = 128 << 10;
+
+/// Whether to add more to a write that has `bytes` so far.
+fn until_full(bytes: usize) -> ControlFlow<()> {
+    if bytes < WRITE_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
 
 /// Runs work on `bytes` of input. If that could take long, this thread's other connections move to
 /// another thread first.

@@ -2,7 +2,7 @@
 
 use super::Gateway;
 use crate::problem::Problem;
-use crate::{KEEP_ALIVE, WRITE_BYTES};
+use crate::{KEEP_ALIVE, until_full};
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::ACCEPT;
@@ -121,11 +121,7 @@ impl Feed {
             delivery.write_json(&mut self.writer, out);
             out.extend_from_slice(if self.is_sse { b"\n\n" } else { b"\n" });
             self.left -= u64::from(!delivery.is_gap());
-            if self.left == 0 || out.len() >= WRITE_BYTES {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
+            if self.left == 0 { ControlFlow::Break(()) } else { until_full(out.len()) }
         });
     }
 }

@@ -1,10 +1,9 @@
 //! What is on its way to a WebSocket client: answers, and events in its framing.
 
 use super::Framing;
-use crate::WRITE_BYTES;
+use crate::{WRITE_BYTES, until_full};
 use futures_util::{FutureExt, Sink, SinkExt};
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
 use std::task::{Poll, ready};
 use tidings_broker::Session;
 use tidings_event::cloudevents::Writer;
@@ -23,10 +22,6 @@ pub(super) struct Outgoing {
     writer: Writer,
     /// The size of the last compact message, which is the best guess at the next.
     last_bytes: usize,
-}
-
-fn until_full(bytes: usize) -> ControlFlow<()> {
-    if bytes < WRITE_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
 }
 
 impl Outgoing {
