@@ -175,7 +175,7 @@ impl Tape {
 #[derive(Debug, Default)]
 pub struct Document {
     tape: Tape,
-    /// The body's text, if it was not UTF-8.
+    /// The body's text, if it was not UTF-8 or is kept.
     converted: String,
 }
 
@@ -225,6 +225,20 @@ impl Document {
             push_text(tape);
         }
         Some(Body { source, tape })
+    }
+
+    /// Reads a whole body and copies its text, so that [`Self::kept`] has it without the event.
+    pub(crate) fn keeping(event: &Event<'_>) -> Self {
+        let mut document = Self::default();
+        match document.read(event, None).map(|body| body.source.to_owned()) {
+            Some(converted) => Self { converted, ..document },
+            None => Self::default(),
+        }
+    }
+
+    /// The body of a document that [`Self::keeping`] made, as [`Self::read`] gave it.
+    pub(crate) fn kept(&self) -> Option<Body<'_>> {
+        (!self.tape.entries.is_empty()).then(|| Body { source: &self.converted, tape: &self.tape })
     }
 }
 
