@@ -1,7 +1,9 @@
-//! An event as a filter sees it: attributes with the broker's defaults, and the body's fields.
+//! An event as a filter sees it: attributes with the broker's defaults, the body's fields, and
+//! the states of topics.
 
 use crate::body::{self, Body, Format};
-use crate::{DEFAULT_TYPE, Event, Stamp};
+use crate::states::Fetched;
+use crate::{DEFAULT_TYPE, Event, Stamp, State, States};
 use std::cell::OnceCell;
 
 #[derive(Debug)]
@@ -12,14 +14,29 @@ pub struct View<'a> {
     id: OnceCell<String>,
     time: OnceCell<String>,
     format: OnceCell<Format>,
+    states: Option<&'a dyn States>,
+    fetched: Fetched,
 }
 
 impl<'a> View<'a> {
     /// Without a stamp, no attribute is invented. Without a body, there are no fields.
     #[inline]
     pub fn new(event: Event<'a>, stamp: Option<Stamp<'a>>, body: Option<Body<'a>>) -> Self {
-        let (id, time, format) = Default::default();
-        Self { event, stamp, body, id, time, format }
+        let (id, time, format, fetched) = Default::default();
+        Self { event, stamp, body, id, time, format, states: None, fetched }
+    }
+
+    /// Without this, no topic has a state.
+    #[inline]
+    pub fn with_states(mut self, states: &'a dyn States) -> Self {
+        self.states = Some(states);
+        self
+    }
+
+    /// A topic's value. It is fetched and parsed when first asked for, and then stays the same for
+    /// as long as the view lives.
+    pub fn state(&self, topic: &str) -> State<'_> {
+        self.states.map_or(State::Absent, |states| self.fetched.get_or_fetch(topic, states))
     }
 
     pub fn event(&self) -> Event<'a> {
