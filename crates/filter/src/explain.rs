@@ -6,7 +6,7 @@ use crate::print::{Quoted, negated};
 use crate::{Arithmetic, Comparison, Constant, Expr, Operand, Path, Root, Step, Test, Truth};
 use tidings_event::body::{Node, Value};
 use tidings_event::time::format_duration;
-use tidings_event::{Number, View};
+use tidings_event::{Number, State, View};
 
 /// How many values of an array, or elements of an `ANY`, are shown.
 const SHOWN_MAX: usize = 8;
@@ -86,6 +86,8 @@ fn reason(test: &Expr, is_negated: bool, truth: Truth, scope: Scope<'_>) -> Stri
         }
     });
     let mut facts: Vec<String> = paths.iter().map(|path| describe_path(path, scope)).collect();
+    // Paths into one absent state all have the same to say.
+    facts.dedup();
     let operands = match test {
         Expr::Test(operand, _) => vec![operand],
         Expr::Relate(left, _, right) => vec![left, right],
@@ -119,6 +121,15 @@ fn reason(test: &Expr, is_negated: bool, truth: Truth, scope: Scope<'_>) -> Stri
 }
 
 fn describe_path(path: &Path, scope: Scope<'_>) -> String {
+    match (&path.root, scope.state(path)) {
+        (Root::State(topic), Some(State::Absent)) => {
+            return format!("the topic {} has no state", Quoted(topic));
+        }
+        (Root::State(topic), Some(State::Opaque)) => {
+            return format!("the state of {} is empty or binary", Quoted(topic));
+        }
+        _ => {}
+    }
     match scope.collect(path) {
         (values, false) => {
             format!("{path} is {}", show(values.first().copied().unwrap_or(Scalar::Missing)))
@@ -254,6 +265,9 @@ fn dashed(operand: &Operand, scope: Scope<'_>) -> Option<Path> {
             _ => return None,
         };
         let (mut path, rest) = (joined(&parts[0])?, joined(&parts[1])?);
+        if rest.root != Root::Body {
+            return None;
+        }
         let (Step::Key(before), [Step::Key(after), others @ ..]) =
             (path.steps.pop()?, &rest.steps[..])
         else {
@@ -269,15 +283,16 @@ fn dashed(operand: &Operand, scope: Scope<'_>) -> Option<Path> {
 
 /// The path that a missing one was probably meant to be.
 fn namesake(path: &Path, scope: Scope<'_>) -> Option<Path> {
-    if path.root != Root::Body {
+    if !path.has_parts() {
         return None;
     }
     let exists = |path: &Path| scope.any_end(path, |end| end.is_some());
-    let cut = |length: usize| Path { root: Root::Body, steps: path.steps[..length].to_vec() };
+    let cut =
+        |length: usize| Path { root: path.root.clone(), steps: path.steps[..length].to_vec() };
     let at = (0..path.steps.len()).find(|at| !exists(&cut(at + 1)))?;
     let Step::Key(key) = &path.steps[at] else { return None };
     let mut keys: Vec<&str> = Vec::new();
-    scope.nodes(&path.steps[..at], true, &mut |node: Option<Node<'_>>| {
+    scope.at_root(path).nodes(&path.steps[..at], true, &mut |node: Option<Node<'_>>| {
         let parent = node.filter(|node| node.value() != Value::Array);
         keys.extend(parent.iter().flat_map(|node| node.members()).map(|(key, _)| key));
         keys.len() > 1000

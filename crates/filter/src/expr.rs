@@ -108,6 +108,8 @@ pub enum Root {
     Attribute(Box<str>),
     /// A level of the topic, from 0.
     Level(usize),
+    /// A topic's current value, which is a body too.
+    State(Box<str>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -139,6 +141,18 @@ impl Expr {
             }
             _ => self.own_paths(&mut of_body),
         }
+    }
+
+    /// Whether the result may depend on more than the event.
+    pub fn reads_state(&self) -> bool {
+        let mut found = false;
+        self.own_paths(&mut |path| found |= path.is_of_state());
+        found
+            || match self {
+                Self::And(parts) | Self::Or(parts) => parts.iter().any(Self::reads_state),
+                Self::Not(inner) | Self::Any(_, inner) => inner.reads_state(),
+                _ => false,
+            }
     }
 
     /// Visits the paths that this condition names itself, leaving out those of its parts.
@@ -242,6 +256,15 @@ impl Set {
 }
 
 impl Path {
+    pub fn is_of_state(&self) -> bool {
+        matches!(self.root, Root::State(_))
+    }
+
+    /// Whether it starts at something that has fields and elements, and not at a text.
+    pub(crate) fn has_parts(&self) -> bool {
+        matches!(self.root, Root::Body | Root::State(_))
+    }
+
     /// Where `inner`, written inside `ANY self (…)`, runs from the root.
     pub fn join(&self, inner: &Self) -> Self {
         match inner.root {

@@ -8,5 +8,7 @@ pub const LIKE_CHARS_MAX: usize = 1024;
 pub const REGEXES_MAX: usize = 64;
 /// The memory of one compiled regular expression.
 pub const REGEX_BYTES_MAX: usize = 4 << 20;
+/// Distinct topics whose state one filter reads.
+pub const STATES_MAX: usize = 16;
 /// Combinations of array elements that one test of several fields tries. Past that it is unknown.
 pub const COMBINATIONS_MAX: usize = 100_000;

@@ -188,6 +188,7 @@ impl Display for Path {
             (Root::Body, _) => f.write_str("@body")?,
             (Root::Attribute(name), _) => write!(f, "@{name}")?,
             (Root::Level(level), _) => write!(f, "@level[{level}]")?,
+            (Root::State(topic), _) => write!(f, "STATE({})", Quoted(topic))?,
         }
         for step in &self.steps {
             match step {

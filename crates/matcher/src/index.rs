@@ -5,12 +5,13 @@
 
 use crate::read::Scratch;
 use crate::sample::Sampler;
-use crate::tables::Tables;
+use crate::tables::{StateSource, Tables};
 use crate::write::{Catalog, Editor};
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use tidings_event::{Event, Stamp};
+use tidings_event::{Event, Stamp, States};
 
 #[derive(Debug)]
 pub struct Index {
@@ -21,18 +22,29 @@ pub struct Index {
 }
 
 impl Default for Index {
+    /// An index in which no topic has a state.
     fn default() -> Self {
+        Self::new(StateSource(None))
+    }
+}
+
+impl Index {
+    /// An index whose filters read `states`. Matching asks for a topic at most once an event, on the
+    /// matching thread and while it holds its [`Snapshot`]. Changes and tuning never ask.
+    pub fn with_states(states: Arc<dyn States>) -> Self {
+        Self::new(StateSource(Some(states)))
+    }
+
+    fn new(states: StateSource) -> Self {
         let hasher = RandomState::default();
         Self {
-            copies: [(); 2].map(|()| RwLock::new(Tables::new(hasher.clone()))),
+            copies: [(); 2].map(|()| RwLock::new(Tables::new(hasher.clone(), states.clone()))),
             active: AtomicUsize::new(0),
             catalog: Mutex::default(),
             sampler: Sampler::default(),
         }
     }
-}
 
-impl Index {
     /// Makes edits that readers see all at once. When it returns, every snapshot from before them
     /// has been dropped, so a thread must not call it while it holds one.
     pub fn change<T>(&self, edit: impl FnOnce(&mut Editor<'_>) -> T) -> T {

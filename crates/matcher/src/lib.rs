@@ -8,6 +8,9 @@
 //! candidates: the program has the whole filter and alone decides. So a key may be as loose as it
 //! likes, and hashes may collide, so long as it never misses.
 //!
+//! A condition that reads a state has no field and no key. It is left to the plain evaluator, last in
+//! its program, so a state is fetched only for an event whose outcome it can still change.
+//!
 //! - [`write`] turns filters into programs and keys. Only the one writer uses it.
 //! - [`tables`] holds what matching needs. There are two copies, so that matching never waits.
 //! - [`read`] takes an event through the tables.

@@ -3,7 +3,7 @@
 use super::Scalar;
 use crate::{Path, Root, Step};
 use tidings_event::body::Node;
-use tidings_event::{View, topic};
+use tidings_event::{State, View, topic};
 
 /// Where paths start: the event, and its body or one element of it.
 #[derive(Debug, Clone, Copy)]
@@ -47,10 +47,25 @@ impl<'a> Scope<'a> {
 
     /// Visits the scope of each element at `path`, or `None` for one that is missing or null.
     pub fn elements(self, path: &Path, visit: Visit<'_, Option<Self>>) -> bool {
-        self.nodes(&path.steps, true, &mut |node| {
+        self.at_root(path).nodes(&path.steps, true, &mut |node| {
             let node = node.filter(|node| !Scalar::from(node.value()).is_null());
             visit(node.map(|node| Self { node: Some(node), ..self }))
         })
+    }
+
+    /// The state that `path` starts at, if it starts at one.
+    pub(crate) fn state(self, path: &Path) -> Option<State<'a>> {
+        let Root::State(topic) = &path.root else { return None };
+        Some(self.view.state(topic))
+    }
+
+    /// The scope from which the steps of `path` are taken.
+    pub(crate) fn at_root(self, path: &Path) -> Self {
+        match self.state(path) {
+            None => self,
+            Some(State::Body(body)) => Self { node: Some(body.root()), ..self },
+            Some(State::Absent | State::Opaque) => Self { node: None, ..self },
+        }
     }
 
     pub(crate) fn nodes(
@@ -66,16 +81,31 @@ impl<'a> Scope<'a> {
 
     fn scalars(self, path: &Path, open_last: bool, visit: Visit<'_, Scalar<'a>>) -> bool {
         let text = match &path.root {
-            Root::Body => {
-                return self.nodes(&path.steps, open_last, &mut |node| {
-                    visit(node.map_or(Scalar::Missing, |node| node.value().into()))
-                });
-            }
+            Root::Body => return self.scalars_below(&path.steps, open_last, visit),
+            Root::State(_) => return self.scalars_of_state(path, open_last, visit),
             Root::Attribute(name) => self.view.attribute(name),
             Root::Level(level) => topic::levels(self.view.event().topic).nth(*level),
         };
         visit(text.map_or(Scalar::Missing, Scalar::Untyped));
         false
+    }
+
+    #[inline]
+    fn scalars_below(self, steps: &[Step], open_last: bool, visit: Visit<'_, Scalar<'a>>) -> bool {
+        self.nodes(steps, open_last, &mut |node| {
+            visit(node.map_or(Scalar::Missing, |node| node.value().into()))
+        })
+    }
+
+    /// Apart, so that paths of the event don't pay for it.
+    #[inline(never)]
+    fn scalars_of_state(self, path: &Path, open_last: bool, visit: Visit<'_, Scalar<'a>>) -> bool {
+        // A value that can't be read is like null: it exists, and every test of it is unknown.
+        if path.steps.is_empty() && matches!(self.state(path), Some(State::Opaque)) {
+            visit(Scalar::Null);
+            return false;
+        }
+        self.at_root(path).scalars_below(&path.steps, open_last, visit)
     }
 }
 

@@ -79,8 +79,9 @@ pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
         let start = source.len() - rest.len();
         let previous = tokens.last().filter(|token| token.span().end == start);
         let in_path = previous.is_some_and(|token| token.is(".") || token.is("@"));
-        let after_name = previous
-            .is_some_and(|token| matches!(token.kind, Kind::Word | Kind::Name) || token.is("]"));
+        let after_name = previous.is_some_and(|token| {
+            matches!(token.kind, Kind::Word | Kind::Name) || token.is_any(&["]", ")"])
+        });
         let digit_next = rest.as_bytes().get(1).is_some_and(u8::is_ascii_digit);
         let (kind, length) = match first {
             '\'' | '"' => (Kind::Text, quoted(rest, start, "string")?),

@@ -10,12 +10,13 @@ mod build;
 mod lexer;
 mod operand;
 mod predicate;
+mod state;
 
 pub(crate) use lexer::is_name_char;
 
 use crate::error::nearest;
 use crate::limits::{DEPTH_MAX, SOURCE_BYTES_MAX};
-use crate::{Constant, Expr, Operand, Root, SyntaxError};
+use crate::{Constant, Expr, Operand, Path, Root, Step, SyntaxError};
 use lexer::{Kind, Token, brief};
 use std::ops::Range;
 use tidings_event::Place;
@@ -45,6 +46,7 @@ fn parse_whole(source: &str) -> Result<Expr> {
         at: 0,
         depth: 0,
         regexes: 0,
+        states: Vec::new(),
         any_depth: 0,
         beside_distance: false,
     };
@@ -65,6 +67,8 @@ struct Parser<'a> {
     at: usize,
     depth: usize,
     regexes: usize,
+    /// The topics of `STATE` so far, each once.
+    states: Vec<Box<str>>,
     /// How many `ANY` are open.
     any_depth: usize,
     /// The comparison being read has a `DISTANCE`, so `m` is metres and not minutes.
@@ -219,11 +223,14 @@ impl<'a> Parser<'a> {
     fn any(&mut self) -> Result<Expr> {
         const HINT: &str = "write it as in ANY items (price > 100 AND qty > 2)";
         let start = self.peek(0).start;
-        let path = self.path(HINT)?;
-        if path.root != Root::Body {
+        let path = match self.is_at_list_called_state() {
+            true => Path { root: Root::Body, steps: vec![Step::Key(self.take().text.into())] },
+            false => self.path(HINT)?,
+        };
+        if !path.has_parts() {
             return Err(SyntaxError::new(
                 self.span_from(start),
-                "ANY needs a field of the body",
+                "ANY needs a field of the body or of a state",
                 HINT,
             ));
         }

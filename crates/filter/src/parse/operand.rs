@@ -63,7 +63,7 @@ impl Parser<'_> {
         }
         let value = if self.peek(0).is_any(&["-", "+"]) {
             self.signed()
-        } else if self.peek(0).kind == Kind::Word && self.peek(1).is("(") {
+        } else if self.peek(0).kind == Kind::Word && self.peek(1).is("(") && !self.is_at_state() {
             self.function()
         } else {
             self.literal_or_field()
@@ -154,14 +154,15 @@ impl Parser<'_> {
         const HINT: &str = "write it as in DISTANCE(lat, lon, 48.14, 11.58)";
         let name = self.take();
         if !name.is("DISTANCE") {
-            let hint = match nearest(name.text, ["DISTANCE"].into_iter()) {
+            let hint = match nearest(name.text, ["DISTANCE", "STATE"].into_iter()) {
+                Some("STATE") => "did you mean STATE?",
                 Some(_) => "did you mean DISTANCE?",
                 None if name.is_any(&["LOWER", "UPPER"]) => "ILIKE compares without regard to case",
                 None if name.is_any(&["CONTAINS", "MATCHES"]) => {
                     "write it after the field, as in x CONTAINS 'a'"
                 }
                 None if name.is("NOW") => "@time is the event's own time, as in seen > @time - 1h",
-                None => "the one function is DISTANCE(lat, lon, lat, lon)",
+                None => "the functions are DISTANCE(lat, lon, lat, lon) and STATE('topic')",
             };
             let message = format!("there is no function {} in this version", name.named());
             return Err(SyntaxError::new(name.span(), message, hint));
@@ -195,10 +196,11 @@ impl Parser<'_> {
         let start = self.peek(0).start;
         let mut path = match self.eat("@") {
             true => Path { root: self.envelope_root()?, steps: Vec::new() },
+            false if self.is_at_state() => Path { root: self.state_root()?, steps: Vec::new() },
             false => Path { root: Root::Body, steps: vec![Step::Key(self.name("a value", hint)?)] },
         };
         while self.peek(0).is_any(&[".", "["]) {
-            if path.root != Root::Body {
+            if !path.has_parts() {
                 let message = format!("{path} is text, and has no parts");
                 return Err(SyntaxError::new(
                     self.peek(0).span(),

@@ -1,6 +1,6 @@
 //! Explanations, word for word.
 
-use crate::support::{case_lines, check_all, event_from_file, explanation};
+use crate::support::{Values, case_lines, check_all, event_from_file, explanation};
 use tidings_filter::explain::Explanation;
 use tidings_filter::parse;
 
@@ -15,9 +15,12 @@ fn outline(explanation: &Explanation, depth: usize) -> Vec<String> {
 #[test]
 fn each_condition_is_shown_with_the_value_that_it_met() {
     check_all(include_str!("../cases/explanations.txt").split("\n\n").skip(1), |paragraph| {
-        let lines: Vec<_> = case_lines(paragraph).collect();
+        let (set, lines): (Vec<_>, Vec<_>) =
+            case_lines(paragraph).partition(|line| line.starts_with("state "));
+        let mut states = Values::default();
+        set.iter().for_each(|line| states.set_line(&line["state ".len()..]));
         let (event, expr) = (event_from_file(lines[0]), parse(lines[1]).unwrap());
-        let found = outline(&explanation(&expr, &event), 0);
+        let found = outline(&explanation(&expr, &event, &states), 0);
         (found == lines[2..]).then_some(()).ok_or(format!("{paragraph}\nis\n{}", found.join("\n")))
     });
 }

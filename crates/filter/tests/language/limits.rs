@@ -2,7 +2,7 @@
 
 use crate::support::{event_from_file, truth};
 use tidings_filter::limits::{
-    COMBINATIONS_MAX, DEPTH_MAX, LIKE_CHARS_MAX, REGEXES_MAX, SOURCE_BYTES_MAX,
+    COMBINATIONS_MAX, DEPTH_MAX, LIKE_CHARS_MAX, REGEXES_MAX, SOURCE_BYTES_MAX, STATES_MAX,
 };
 use tidings_filter::{Truth, parse};
 
@@ -62,6 +62,10 @@ fn sizes_and_counts_are_bounded() {
     assert_limit(SOURCE_BYTES_MAX - 6, |n| format!("x = '{}'", "a".repeat(n)));
     assert_limit(LIKE_CHARS_MAX, |n| format!("x LIKE '{}'", "é".repeat(n)));
     assert_limit(REGEXES_MAX, |n| vec!["x MATCHES 'a'"; n].join(" OR "));
+    assert_limit(STATES_MAX, |n| {
+        (0..n).map(|n| format!("STATE('t/{n}').a = STATE('t/0').b OR ")).collect::<String>()
+            + "x = 1"
+    });
     assert_limit(64, |n| format!("x IN ({})", vec!["y"; n].join(", ")));
     let fault = parse("x MATCHES '(a{1000}){1000}'").unwrap_err();
     assert!(fault.message.contains("limit of 4 MiB"), "{fault}");

@@ -1,6 +1,6 @@
 //! Seeded filters that nobody would write.
 
-use crate::support::{assert_round_trip, event_from_file, truth};
+use crate::support::{Values, assert_round_trip, event_from_file, truth_with};
 use fastrand::Rng;
 use tidings_filter::parse;
 
@@ -10,11 +10,12 @@ const EVENTS: [&str; 3] = [
     r#"<a b="1"><b>2</b><b>x<a/></b></a>"#,
 ];
 const FIELDS: &str = "a b b.a b[0] a.@b a.b `a-b` `` `not` `1` `@b` in is like time distance and \
-    é @time @topic @level[1] @level";
+    é @time @topic @level[1] @level state STATE('j') STATE('j').b state(\"j\").b[3].a \
+    STATE('j').`a-b` STATE('x').a.@b STATE('it''s/é') STATE('none').1";
 const NUMBERS: &str = "0 1 2.5 .5 1e300 0x10 18446744073709551615 9007199254740993";
 const TEXTS: &str = "'x' '' 'it''s' \"a%_!\" '2026-01-01T00:00:00Z' '10.0.0.0/8'";
 const OTHERS: &str = "AND OR NOT IN IS NULL BETWEEN LIKE ILIKE ESCAPE STARTS ENDS WITH CONTAINS \
-    MATCHES EXISTS ANY CIDR TIME DISTANCE true false ( ( ) ) [ ] , . @ = = != < >= && || ! + - * / \
+    MATCHES EXISTS ANY CIDR TIME DISTANCE STATE true false ( ( ) ) [ ] , . @ = = != < >= && || ! + - * / \
     % & 5m 2km 1h30m 1e 1e- 0x @body ' ` \\ \u{feff} \u{301} “ $ \0";
 
 fn pick(random: &mut Rng, words: &'static str) -> &'static str {
@@ -59,8 +60,15 @@ fn examine(source: &str) -> bool {
     match parse(source) {
         Ok(expr) => {
             assert_round_trip(&expr);
+            let mut states = Values::default();
+            for (topic, value) in [("j", EVENTS[0]), ("x", EVENTS[2]), ("it's/é", "2.5")] {
+                states.set_line(&format!("{topic} {value}"));
+            }
             for event in EVENTS.map(event_from_file) {
-                let (plain, negated) = (truth(&expr, &event), truth(&!expr.clone(), &event));
+                let (plain, negated) = (
+                    truth_with(&expr, &event, &states),
+                    truth_with(&!expr.clone(), &event, &states),
+                );
                 assert_eq!(negated, !plain, "{source}");
             }
             true

@@ -1,7 +1,9 @@
 //! Making events, and evaluating filters on them down every path.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use tidings_event::body::{Document, Paths};
-use tidings_event::{EventBuf, View, file};
+use tidings_event::{EventBuf, States, View, file};
 use tidings_filter::eval::Scope;
 use tidings_filter::explain::{Explanation, explain};
 use tidings_filter::{Expr, Truth, parse};
@@ -11,27 +13,59 @@ pub fn event_from_file(text: &str) -> EventBuf {
     file::Reader::new(text.as_bytes()).next_item().unwrap().unwrap().event.clone()
 }
 
-fn with_view<T>(event: &EventBuf, wanted: Option<&Paths>, look: impl FnOnce(&View<'_>) -> T) -> T {
-    let (event, mut document) = (event.as_event(), Document::default());
-    look(&View::new(event, None, document.read(&event, wanted)))
+/// The current values of topics.
+#[derive(Debug, Default)]
+pub struct Values(HashMap<String, Arc<EventBuf>>);
+
+impl Values {
+    /// From `TOPIC TEXT`, where the text is a body with no stated type.
+    pub fn set_line(&mut self, line: &str) {
+        let (topic, text) = line.split_once(' ').unwrap_or((line, ""));
+        self.set(topic, EventBuf { body: text.trim_start().into(), ..EventBuf::default() });
+    }
+
+    pub fn set(&mut self, topic: &str, event: EventBuf) {
+        self.0.insert(topic.into(), Arc::new(event));
+    }
 }
 
-pub fn explanation(expr: &Expr, event: &EventBuf) -> Explanation {
-    with_view(event, None, |view| explain(expr, view))
+impl States for Values {
+    fn get(&self, topic: &str) -> Option<Arc<EventBuf>> {
+        self.0.get(topic).cloned()
+    }
+}
+
+fn with_view<T>(
+    event: &EventBuf,
+    states: &Values,
+    wanted: Option<&Paths>,
+    look: impl FnOnce(&View<'_>) -> T,
+) -> T {
+    let (event, mut document) = (event.as_event(), Document::default());
+    look(&View::new(event, None, document.read(&event, wanted)).with_states(states))
+}
+
+pub fn explanation(expr: &Expr, event: &EventBuf, states: &Values) -> Explanation {
+    with_view(event, states, None, |view| explain(expr, view))
 }
 
 /// The filter's truth, which must be the same on the whole body, on just the paths that the filter
 /// names, and in its explanation.
-pub fn truth(expr: &Expr, event: &EventBuf) -> Truth {
+pub fn truth_with(expr: &Expr, event: &EventBuf, states: &Values) -> Truth {
     let mut paths = Paths::default();
     expr.body_paths(&mut |path| {
         paths.want(path.keys());
     });
     let [whole, narrow] = [None, Some(&paths)]
-        .map(|wanted| with_view(event, wanted, |view| expr.evaluate(Scope::of(view))));
+        .map(|wanted| with_view(event, states, wanted, |view| expr.evaluate(Scope::of(view))));
     assert_eq!(narrow, whole, "on its own paths: {expr}");
-    assert_eq!(explanation(expr, event).truth, whole, "as explained: {expr}");
+    assert_eq!(explanation(expr, event, states).truth, whole, "as explained: {expr}");
     whole
+}
+
+/// The same, where no topic has a state.
+pub fn truth(expr: &Expr, event: &EventBuf) -> Truth {
+    truth_with(expr, event, &Values::default())
 }
 
 pub fn assert_round_trip(expr: &Expr) {

@@ -163,7 +163,7 @@ impl Scratch {
         let groups = groups.iter().map(|id| tables.topics.group(*id));
         let reads_body = groups.clone().any(|group| group.body_readers > 0);
         let body = if reads_body { document.read(event, Some(&tables.paths)) } else { None };
-        let view = View::new(*event, stamp, body);
+        let view = View::new(*event, stamp, body).with_states(&tables.states);
         work.begin(tables);
         let mut search = Search {
             tables,

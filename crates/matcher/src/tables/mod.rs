@@ -19,8 +19,8 @@ use foldhash::fast::RandomState;
 use programs::Programs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use tidings_event::TopicPattern;
 use tidings_event::body::{PathId, Paths};
+use tidings_event::{EventBuf, States, TopicPattern};
 use tidings_filter::{Expr, Path, Root, Step, Test};
 use words::Words;
 
@@ -97,6 +97,17 @@ pub(crate) enum Edit {
     Leave { term: u32, member: u64 },
 }
 
+/// The index's states, if it has any. Lending this to a view takes no load and no branch, which
+/// lending what is inside would, on every event.
+#[derive(Debug, Clone)]
+pub(crate) struct StateSource(pub Option<Arc<dyn States>>);
+
+impl States for StateSource {
+    fn get(&self, topic: &str) -> Option<Arc<EventBuf>> {
+        self.0.as_ref()?.get(topic)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Tables {
     pub topics: Topics,
@@ -109,6 +120,7 @@ pub(crate) struct Tables {
     pub hasher: RandomState,
     /// Differs between any two states of any tables in which a topic could lead elsewhere.
     pub topics_version: u64,
+    pub states: StateSource,
 }
 
 fn next_version() -> u64 {
@@ -124,7 +136,7 @@ fn slot<T>(slots: &mut Vec<Option<T>>, id: u32) -> &mut Option<T> {
 }
 
 impl Tables {
-    pub fn new(hasher: RandomState) -> Self {
+    pub fn new(hasher: RandomState, states: StateSource) -> Self {
         let (topics, paths, fields, lanes, value_lanes, members) = Default::default();
         Self {
             topics,
@@ -135,6 +147,7 @@ impl Tables {
             members,
             hasher,
             topics_version: next_version(),
+            states,
         }
     }
 

@@ -57,7 +57,7 @@ impl Choice {
     }
 }
 
-/// A test that two fields are within a distance of a fixed place.
+/// A test that two fields of the event are within a distance of a fixed place.
 pub(super) struct Circle<'a> {
     pub latitude: &'a Path,
     pub longitude: &'a Path,
@@ -89,6 +89,9 @@ impl<'a> Circle<'a> {
         else {
             return None;
         };
+        if latitude.is_of_state() || longitude.is_of_state() {
+            return None;
+        }
         let centre = Point::new(a.to_f64(), b.to_f64())?;
         Some(Self { latitude, longitude, centre, radius_m: radius.to_f64() })
     }

@@ -22,6 +22,8 @@ enum Turn {
     Direct,
     Lookup,
     Costly,
+    /// It may have to fetch and parse a value.
+    State,
 }
 
 /// An operation, but for its lane.
@@ -39,8 +41,10 @@ impl Editor<'_> {
                 clauses.push((Turn::Lookup, [self.near_op(&circle)].into_iter().collect()));
             }
             let mut clause = Clause::new();
-            let branches = parts(part, negated, false).into_iter();
+            let mut branches = parts(part, negated, false);
+            branches.sort_by_key(|(branch, _)| branch.reads_state());
             let turn = branches
+                .into_iter()
                 .map(|(branch, negated)| self.add_to_clause(branch, negated, &mut clause))
                 .max();
             if clause.is_empty() {
@@ -71,7 +75,7 @@ impl Editor<'_> {
 
     fn add_to_clause(&mut self, expr: &Expr, negated: bool, clause: &mut Clause) -> Turn {
         let op = match expr {
-            Expr::Test(Operand::Field(path), test) => {
+            Expr::Test(Operand::Field(path), test) if !path.is_of_state() => {
                 return self.add_test(path, test, negated, clause);
             }
             Expr::And(_) | Expr::Or(_) => {
@@ -85,7 +89,7 @@ impl Editor<'_> {
             }
         };
         clause.push(op);
-        Turn::Costly
+        if expr.reads_state() { Turn::State } else { Turn::Costly }
     }
 
     /// The test as one of the field's words, if it can be.

@@ -65,11 +65,19 @@ fn joined<'a>(within: Within<'_>, path: &'a Path) -> Cow<'a, Path> {
 }
 
 impl Planner<'_, '_> {
-    fn field(&mut self, within: Within<'_>, path: &Path, longitude: Option<&Path>) -> u32 {
-        let longitude = longitude.map(|path| joined(within, path));
-        let field = self.editor.acquire_field(&joined(within, path), longitude.as_deref());
+    /// `None` for what lies in a state, which has no keys.
+    fn field(&mut self, within: Within<'_>, path: &Path, longitude: Option<&Path>) -> Option<u32> {
+        let (path, longitude) = (joined(within, path), longitude.map(|path| joined(within, path)));
+        if path.is_of_state() || longitude.as_deref().is_some_and(Path::is_of_state) {
+            return None;
+        }
+        let field = self.editor.acquire_field(&path, longitude.as_deref());
         self.fields.push(field);
-        field
+        Some(field)
+    }
+
+    fn present(&mut self, within: Within<'_>, path: &Path) -> Option<Choice> {
+        Some(Choice::gate(cost::PRESENT, self.field(within, path, None)?, Kind::Present))
     }
 
     fn choices(&mut self, expr: &Expr, negated: bool, within: Within<'_>) -> Vec<Choice> {
@@ -117,15 +125,11 @@ impl Planner<'_, '_> {
             }
             (Expr::Any(list, inner), false) => {
                 out.extend(self.choices(inner, false, Some(&joined(within, list))));
-                out.push(Choice::gate(
-                    cost::PRESENT,
-                    self.field(within, list, None),
-                    Kind::Present,
-                ));
+                out.extend(self.present(within, list));
             }
             (_, true) | (Expr::IsNull(_), _) if within.is_some() => {}
             (Expr::Test(Operand::Field(path), test), _) => {
-                let field = self.field(within, path, None);
+                let Some(field) = self.field(within, path, None) else { return };
                 let choice = if negated {
                     opposite(field, test)
                 } else {
@@ -136,11 +140,14 @@ impl Planner<'_, '_> {
                 );
             }
             (Expr::IsNull(path), false) | (Expr::Exists(path) | Expr::IsNotNull(path), true) => {
-                out.push(Choice::gate(cost::ABSENT, self.field(within, path, None), Kind::Absent));
+                let field = self.field(within, path, None);
+                out.extend(field.map(|field| Choice::gate(cost::ABSENT, field, Kind::Absent)));
             }
             (_, false) if let Some(circle) = Circle::of(expr) => {
                 let field = self.field(within, circle.latitude, Some(circle.longitude));
-                out.push(Keys(&self.editor.tables.hasher).near(field, &circle));
+                out.extend(
+                    field.map(|field| Keys(&self.editor.tables.hasher).near(field, &circle)),
+                );
             }
             (
                 Expr::Exists(path)
@@ -148,21 +155,9 @@ impl Planner<'_, '_> {
                 | Expr::IsNull(path)
                 | Expr::Any(path, _),
                 _,
-            ) => {
-                out.push(Choice::gate(
-                    cost::PRESENT,
-                    self.field(within, path, None),
-                    Kind::Present,
-                ));
-            }
+            ) => out.extend(self.present(within, path)),
             // A test of several fields needs them all to be true, but one array can make it false.
-            (_, false) => expr.own_paths(&mut |path| {
-                out.push(Choice::gate(
-                    cost::PRESENT,
-                    self.field(within, path, None),
-                    Kind::Present,
-                ));
-            }),
+            (_, false) => expr.own_paths(&mut |path| out.extend(self.present(within, path))),
             (_, true) => {}
         }
     }
@@ -187,12 +182,43 @@ impl Planner<'_, '_> {
         for (above, path, low) in bounds(true) {
             if let Some((below, _, high)) =
                 bounds(false).find(|(_, other, high)| *other == path && low <= *high)
+                && let Some(field) = self.field(within, path, None)
             {
-                let key = Key::interval(self.field(within, path, None), Kind::Hull, low, high);
+                let key = Key::interval(field, Kind::Hull, low, high);
                 let mut choice = [Choice::of(cost::INTERVAL, key)];
                 self.observe(&[above, below], within, &mut choice);
                 out.extend(choice);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Index;
+    use crate::write::choice::Candidate;
+
+    #[test]
+    fn a_state_has_no_key_and_leaves_the_rest_theirs() {
+        for (filter, keyed) in [
+            ("STATE('s').a = 1", &[][..]),
+            ("STATE('s').a > 1 AND STATE('s').a < 5 AND STATE('s').b IS NULL", &[]),
+            ("ANY STATE('s').l (a = 1 AND DISTANCE(lat, lon, 1, 2) < 1km)", &[]),
+            ("STATE('s').a = 1 AND b = 2", &["b"]),
+            ("b > STATE('s').a", &["b"]),
+            ("ANY l (b = 2 AND c > STATE('s').a)", &["l.b"]),
+        ] {
+            let expr = tidings_filter::parse(filter).expect("a filter");
+            let found: Vec<String> = Index::default().change(|editor| {
+                let plan = editor.plan(&expr, None);
+                let candidates = plan.branches[0].iter().flat_map(|choice| &choice.candidates);
+                let fields = candidates.filter_map(|candidate| match candidate {
+                    Candidate::Key(key) => key.field(),
+                    Candidate::Substring { field, .. } => Some(*field),
+                });
+                fields.map(|field| editor.tables.field(field).field.path.to_string()).collect()
+            });
+            assert_eq!(found, keyed, "{filter}");
         }
     }
 }

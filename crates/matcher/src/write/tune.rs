@@ -34,9 +34,10 @@ struct Observed<'a>(Vec<&'a View<'a>>);
 impl Rates for Observed<'_> {
     fn rate(&self, parts: &[(&Expr, bool)]) -> f32 {
         let holds = |view: &&&View<'_>| {
-            parts
-                .iter()
-                .all(|(expr, negated)| expr.evaluate(Scope::of(view)) == Truth::from(!negated))
+            // A state may be anything tomorrow, so a part that reads one is never counted on to fail.
+            parts.iter().all(|(expr, negated)| {
+                expr.reads_state() || expr.evaluate(Scope::of(view)) == Truth::from(!negated)
+            })
         };
         self.0.iter().filter(holds).count() as f32 / self.0.len() as f32
     }

@@ -57,6 +57,8 @@ const NETWORKS: &[&str] =
     &["10.0.0.0/8", "10.0.0.0/24", "10.1.2.3/32", "0.0.0.0/0", "2001:db8::/32", "::/0"];
 const COMPARISONS: &[&str] = &["=", "=", "!=", "<", "<=", ">", ">="];
 
+pub const STATE_TOPICS: &[&str] = &["s", "t", "x/y"];
+
 pub struct Generator(pub Rng);
 
 impl Generator {
@@ -85,6 +87,8 @@ impl Generator {
             0 => return self.pick(&["@type", "@topic", "@level[1]", "@size"]).into(),
             // Many fields that no event has, which makes nodes wide.
             1..4 => format!("rare{}", self.0.u8(..)),
+            4 => format!("STATE('{}')", self.pick(STATE_TOPICS)),
+            5..9 => format!("STATE('{}').{}", self.pick(STATE_TOPICS), self.pick(KEYS)),
             _ => self.pick(KEYS).into(),
         };
         while self.0.u8(..3) == 0 {

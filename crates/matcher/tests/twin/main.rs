@@ -3,11 +3,13 @@
 //! `TIDINGS_SEEDS=1000 cargo test --release -p tidings-matcher` tries more seeds than CI does.
 
 mod generate;
+mod states;
 
 use fastrand::Rng;
-use generate::Generator;
+use generate::{Generator, STATE_TOPICS};
+use states::Values;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use tidings_event::body::Document;
 use tidings_event::{Event, TopicPattern, View};
 use tidings_filter::{Expr, parse};
@@ -20,15 +22,31 @@ struct Subscription {
     member: u64,
 }
 
-#[derive(Default)]
 struct Twins {
+    states: Arc<Values>,
     index: Index,
     scratch: Scratch,
     plain: Vec<Subscription>,
     next_member: u64,
 }
 
+impl Default for Twins {
+    fn default() -> Self {
+        let (states, scratch, plain, next_member): (Arc<Values>, _, _, _) = Default::default();
+        Self { index: Index::with_states(states.clone()), states, scratch, plain, next_member }
+    }
+}
+
 impl Twins {
+    /// Sets or removes the value of one topic.
+    fn change_state(&self, random: &mut Generator) {
+        let topic = STATE_TOPICS[random.0.usize(..STATE_TOPICS.len())];
+        match random.0.u8(..5) {
+            0 => self.states.current.lock().remove(topic),
+            _ => self.states.current.lock().insert(topic.into(), Arc::new(random.event())),
+        };
+    }
+
     fn add(&mut self, pattern: &str, filter: Expr) {
         self.replace(&[], [(pattern.to_owned(), filter)]);
     }
@@ -58,12 +76,16 @@ impl Twins {
     /// Gives the number of matches.
     fn check(&mut self, event: &Event<'_>, seed: u64) -> usize {
         let mut found = Vec::new();
+        self.states.asked.lock().clear();
         self.index
             .snapshot()
             .each_match(event, None, &mut self.scratch, |member| found.push(member));
         found.sort_unstable();
+        let mut asked = self.states.asked.lock().clone();
+        asked.sort_unstable();
+        assert!(asked.is_sorted_by(|a, b| a < b), "seed {seed}: a state was fetched twice");
         let mut document = Document::default();
-        let view = View::new(*event, None, document.read(event, None));
+        let view = View::new(*event, None, document.read(event, None)).with_states(&*self.states);
         let mut count = 0;
         for Subscription { pattern, filter, member, .. } in &self.plain {
             let expected = filter.matches(&view) && pattern.matches(event.topic);
@@ -120,6 +142,7 @@ fn the_index_agrees_with_the_plain_evaluator_through_adds_and_removes() {
             for _ in 0..40 {
                 // Which copy of the tables is read changes each time.
                 twins.replace(&[], []);
+                twins.change_state(&mut random);
                 matches += twins.check(&random.event().as_event(), seed);
             }
         }
@@ -199,10 +222,14 @@ fn tuning_moves_terms_and_changes_no_answer() {
         let moved = usual.iter().cycle().take(50_000).find_map(|event| {
             let event = Event { topic: "x", ..event.as_event() };
             twins.index.snapshot().each_match(&event, None, &mut twins.scratch, |_| {});
-            Some(twins.index.tune()).filter(|moved| *moved > 0)
+            twins.states.asked.lock().clear();
+            let moved = twins.index.tune();
+            assert!(twins.states.asked.lock().is_empty(), "seed {seed}: tuning read a state");
+            Some(moved).filter(|moved| *moved > 0)
         });
         assert!(moved.is_some(), "seed {seed}: nothing was ever tuned");
         for _ in 0..150 {
+            twins.change_state(&mut random);
             twins.check(&random.event().as_event(), seed);
         }
         twins.remove_all();
