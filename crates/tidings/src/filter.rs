@@ -1,5 +1,6 @@
 //! Filters as the commands take them, and the drawing of a fault in one.
 
+use crate::report;
 use anyhow::anyhow;
 use tidings_filter::{Dialect, Expr};
 
@@ -20,4 +21,11 @@ pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Expr> {
         };
         anyhow!("{}, at {place} of the filter\n  {line}\n  {carets}\nhint: {hint}", fault.message)
     })
+}
+
+/// For the commands that have no server. It warns once, however many filters read a state.
+pub fn warn_of_absent_states<'a>(filters: impl IntoIterator<Item = &'a Expr>) {
+    if filters.into_iter().any(Expr::reads_state) {
+        report::warning("this command asks no server, so every STATE is taken to have no value");
+    }
 }

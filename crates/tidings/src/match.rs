@@ -53,6 +53,7 @@ pub fn run(mut args: Args) -> anyhow::Result<Status> {
     }
     let source = args.expr.as_deref().and_then(|source| source.to_str());
     let expr = filter::parse(source.context("the filter is not UTF-8")?, args.dialect)?;
+    filter::warn_of_absent_states([&expr]);
     match_filter(&expr, &args.files, args.count)
 }
 
@@ -94,6 +95,7 @@ fn match_subscriptions(path: &Path, files: &[PathBuf], dialect: Dialect) -> anyh
     let Some(subscriptions) = read_subscriptions(path, dialect)? else {
         return Ok(Status::Failure);
     };
+    filter::warn_of_absent_states(subscriptions.iter().map(|each| &each.expr));
     let index = Index::default();
     index.change(|editor| {
         for (member, Subscription { topic, expr, .. }) in (0..).zip(&subscriptions) {

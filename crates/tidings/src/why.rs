@@ -26,6 +26,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
     let expr = filter::parse(&args.expr, args.dialect)?;
+    filter::warn_of_absent_states([&expr]);
     let mut document = Document::default();
     let (mut events, mut matches) = (0_u64, 0);
     let faults =

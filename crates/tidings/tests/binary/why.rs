@@ -1,6 +1,6 @@
 //! `tidings why`.
 
-use crate::support::{ORDERS, run, saved_forms};
+use crate::support::{ORDERS, file, path, run, saved_forms};
 
 #[test]
 fn every_event_is_explained_and_one_match_is_success() {
@@ -54,4 +54,22 @@ fn faults_exit_2() {
     run(&["why", "total > 1"], "{total: 2}").is(2, "").says("line 1");
     run(&["why", "total > 1", "absent.json"], "").is(2, "").says("absent.json");
     run(&["why", "total > 1"], "").is(1, "").says("no event");
+}
+
+#[test]
+fn with_no_server_every_state_is_absent_and_that_is_said_once() {
+    let subscriptions = file(
+        r#"{"name":"a","where":"STATE('s') = 1"}
+           {"name":"b","where":"NOT EXISTS STATE('t')"}"#,
+    );
+    for (args, status, shown) in [
+        (&["why", "STATE('s').on = true"][..], 1, "the topic 's' has no state"),
+        (&["match", "n = 2 AND NOT EXISTS STATE('s')"], 0, r#"{"n":2}"#),
+        (&["match", "--subscriptions", path(&subscriptions)], 0, r#"["b"]"#),
+    ] {
+        let finished = run(args, "{\"n\":1}\n{\"n\":2}");
+        assert!(finished.status == Some(status) && finished.stdout.contains(shown), "{finished:?}");
+        assert_eq!(finished.stderr.matches("every STATE").count(), 1, "{finished:?}");
+    }
+    assert_eq!(run(&["why", "state = 1"], "{}").stderr, "");
 }
