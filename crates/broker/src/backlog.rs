@@ -41,14 +41,19 @@ impl Backlog {
         self.stretches.is_empty()
     }
 
-    pub fn add(&mut self, entry: &Entry, matches: impl Iterator<Item = (u32, u64)>) {
+    pub fn add(
+        &mut self,
+        entry: &Entry,
+        offset_bytes: u64,
+        matches: impl Iterator<Item = (u32, u64)>,
+    ) {
         if self
             .stretches
             .back()
-            .is_none_or(|last| entry.offset_bytes >= last.offset_bytes + STRETCH_BYTES)
+            .is_none_or(|last| offset_bytes >= last.offset_bytes + STRETCH_BYTES)
         {
             self.make_room();
-            let (sequences, offset_bytes) = (entry.sequence..entry.sequence, entry.offset_bytes);
+            let sequences = entry.sequence..entry.sequence;
             self.stretches.push_back(Stretch { sequences, offset_bytes, counts: Counts::new() });
         }
         if let Some(last) = self.stretches.back_mut() {

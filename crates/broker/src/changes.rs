@@ -1,10 +1,11 @@
-//! The thread that changes the index. A change waits for publishers that are in mid-batch, so it is
+//! The thread that changes the index for live subscriptions. A change waits for publishers that are in mid-batch, so it is
 //! kept off the threads that carry events, and all that are waiting are made together.
 
-use crate::commit::Member;
+use crate::commit::{Fence, Member};
 use crate::{Core, Selection};
 use hashbrown::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
+use std::task::Waker;
 use std::time::Duration;
 use tidings_matcher::{Editor, TermId};
 use tokio::sync::oneshot;
@@ -31,54 +32,50 @@ pub(crate) enum Change {
     },
 }
 
-/// The thread ends with the last sender.
-pub(crate) fn spawn(core: Arc<Core>) -> std::io::Result<mpsc::Sender<Change>> {
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().name("tidings-changes".into()).spawn(move || {
-        let mut terms = Terms::default();
-        loop {
-            match receiver.recv_timeout(TUNE_EVERY) {
-                Ok(first) => {
-                    let others = receiver.try_iter().take(GROUP_MAX);
-                    apply(&core, &mut terms, [first].into_iter().chain(others).collect());
-                }
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+/// Ends with the last sender.
+pub(crate) fn run(core: &Core, receiver: &mpsc::Receiver<Change>) {
+    let mut terms = Terms::default();
+    loop {
+        match receiver.recv_timeout(TUNE_EVERY) {
+            Ok(first) => {
+                let others = receiver.try_iter().take(GROUP_MAX);
+                apply(core, &mut terms, [first].into_iter().chain(others).collect());
             }
-            if let moved @ 1.. = core.index.tune() {
-                tracing::debug!(moved, "filed subscriptions anew, by what recent events show");
-            }
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
         }
-    })?;
-    Ok(sender)
+        if let moved @ 1.. = core.index.tune() {
+            tracing::debug!(moved, "filed subscriptions anew, by what recent events show");
+        }
+    }
 }
 
 fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     core.index.change(|editor| group.iter().for_each(|change| terms.edit(editor, change)));
 
-    // Publishers hold their snapshot until they have committed, and the change has waited for the
-    // old snapshots. So each event from `next` on is matched with what was just added.
-    let (mut replaced, mut answers, mut detached) = (Vec::new(), Vec::new(), Vec::new());
+    // Publishers hold their snapshot until they have staged, and the change has waited for the old
+    // snapshots. So each event that is staged from now on is matched with what was just added.
+    let (mut replaced, mut wakers, mut detached) = (Vec::new(), Vec::new(), Vec::new());
     let mut commit = core.commit.lock();
     for change in group {
         match change {
             Change::Add { member, replaces, started, .. } => {
-                if let Some(outbox) = commit.outbox(member.slot) {
-                    outbox.start_counting(member.version, replaces);
+                if let Some(outbox) = commit.outboxes.get(member.slot).cloned() {
+                    let (version, sequence) = (member.version, commit.end.sequence);
+                    commit.open.push_fence(Fence { outbox, version, replaces, sequence, started });
                 }
                 replaced
                     .extend(replaces.map(|version| Change::Remove(Member { version, ..member })));
-                answers.push((started, commit.next));
             }
             Change::Remove(_) => {}
-            Change::Close { slot } => detached.push(commit.detach(slot)),
+            Change::Close { slot } => detached.push(commit.outboxes.detach(slot)),
         }
     }
-    drop(commit);
-    for (started, sequence) in answers {
-        // A session that has gone meanwhile has sent a `Close`, which removes this too.
-        let _ = started.send(sequence);
+    if !commit.release_if_free(core, &mut wakers) {
+        commit.barrier().hurry();
     }
+    drop(commit);
+    wakers.into_iter().for_each(Waker::wake);
     if !replaced.is_empty() {
         core.index.change(|editor| replaced.iter().for_each(|change| terms.edit(editor, change)));
     }

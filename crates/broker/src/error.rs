@@ -3,6 +3,7 @@
 use crate::limits::SUBSCRIPTIONS_MAX;
 use tidings_event::Invalid;
 use tidings_filter::SyntaxError;
+use tidings_store::Fault;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -25,6 +26,19 @@ pub enum Error {
     TooManySubscriptions,
     #[error("the server is stopping; try again once it is back")]
     Unavailable,
+    #[error("{0}")]
+    NotFound(String),
+    /// The request doesn't fit what is there.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Precondition(String),
+    #[error("{0}")]
+    Receipt(String),
+    #[error("the publisher of that event didn't ask for feedback, so it can't be answered")]
+    NoFeedback,
+    #[error(transparent)]
+    Storage(#[from] Fault),
 }
 
 impl Error {
@@ -37,7 +51,15 @@ impl Error {
             Self::UnknownSubscription(_) => "unknown_subscription",
             Self::SubscriptionExists(_) => "subscription_exists",
             Self::TooManySubscriptions => "too_many_subscriptions",
-            Self::Unavailable => "unavailable",
+            Self::Unavailable | Self::Storage(Fault::Fenced) => "unavailable",
+            Self::NotFound(_) => "not_found",
+            Self::Conflict(_) => "conflict",
+            Self::Precondition(_) => "precondition_failed",
+            Self::Receipt(_) => "invalid_receipt",
+            Self::NoFeedback => "no_feedback",
+            Self::Storage(Fault::Full(_)) => "storage_full",
+            Self::Storage(Fault::Damaged(_)) => "damaged",
+            Self::Storage(Fault::Io(_) | Fault::Refused(_)) => "storage_failed",
         }
     }
 }

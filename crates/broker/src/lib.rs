@@ -1,100 +1,205 @@
 //! Internal to Tidings: no stable API. Programs should use `tidings-client`.
 //!
-//! The one API that every protocol uses: [`Broker::publish`] for a batch of events, and a
-//! [`Session`] for a connection's live subscriptions. Nothing here knows of a wire protocol.
+//! The one API that every protocol uses. [`Broker`] is only a front: each part adds its methods to
+//! it, beside its own code. Nothing here knows of a wire protocol.
 //!
-//! A publisher matches its batch on its own thread, and then takes the [`commit`] lock once, to
-//! append the batch and queue it for each session that wants some of it. So every session sees
-//! events in the order of the log, and a position is all that it needs to resume.
+//! Every change is a [`transaction`]. It is matched on its caller's thread and staged under the
+//! [`commit`] lock, which gives it its place in the one order. One sync then covers all that were
+//! staged meanwhile, and only after it does anybody see them.
+//!
+//! Methods that give a [`Pending`] return at once. Those that say so block on the disk.
 
 mod backlog;
+mod catalogue;
 mod changes;
+mod clock;
 mod commit;
+mod draft;
+mod durable;
 mod error;
+mod feedback;
+mod gap;
+mod keeper;
+mod later;
 pub mod limits;
+mod log;
 mod metrics;
+mod notice;
 mod outbox;
 mod parcel;
 mod publish;
+mod receipt;
 mod selection;
 mod session;
+mod start;
+mod state;
+mod tables;
+mod timers;
+mod transaction;
+mod turns;
+pub mod units;
 
+pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template};
+pub use clock::{Clock, SystemClock};
+pub use commit::{Pending, Ticket};
+pub use durable::{
+    Acknowledged, Consumer, Fate, Nack, Order, Subscription, SubscriptionFields, Verdict,
+};
 pub use error::Error;
-pub use parcel::Delivery;
-pub use publish::Published;
-pub use selection::{Selection, Start};
+pub use later::Scheduled;
+pub use parcel::{Delivery, Events};
+pub use publish::{Place, PublishOptions, Published, Reach};
+pub use selection::Selection;
 pub use session::Session;
+pub use start::Start;
+pub use state::{Condition, State, StateChange, Tags};
+pub use tables::Listing;
 
 use commit::Commit;
-use metrics::Metrics;
 use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
-use tidings_event::time::Timestamp;
-use tidings_event::{Batch, Origin};
+use std::time::Duration;
+use tidings_event::Origin;
 use tidings_matcher::Index;
-use tidings_store::{Partition, Store};
+use tidings_store::{Fault, Partition, Run, Store, Writer, position_prefix};
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// In the `source` of events that have none.
+    pub name: String,
+    /// How long idempotency keys are remembered, and in how much memory.
+    pub key_age: Duration,
+    pub key_bytes: usize,
+    /// Of the latest events on volatile channels.
+    pub volatile_bytes: usize,
+    pub clock: Arc<dyn Clock>,
+    /// Nothing is written and no timer fires until the caller says so, by [`Broker::flush`] and
+    /// [`Broker::keep`]. This lets a seed decide a whole run.
+    pub is_stepped: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            name: "tidings".into(),
+            key_age: Duration::from_hours(24),
+            key_bytes: 256 << 20,
+            volatile_bytes: 64 << 20,
+            clock: Arc::new(SystemClock::default()),
+            is_stepped: false,
+        }
+    }
+}
 
 /// A handle to one broker. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Broker {
     core: Arc<Core>,
+    /// Dropped before `threads`, one of which waits for the last of these to go.
     changes: mpsc::Sender<changes::Change>,
+    threads: Arc<keeper::Threads>,
 }
 
-/// What publishers, sessions and the thread for changes share.
+/// The parts, which the handles and the threads share.
+///
+/// Locks are taken in this order: a durable queue or a draft, a snapshot of the index, `commit`.
 #[derive(Debug)]
 struct Core {
-    origin: Arc<Origin>,
-    index: Index,
-    log: Arc<dyn Partition>,
+    store: Arc<dyn Store>,
+    tables: Arc<dyn Partition>,
+    log: log::Log,
+    /// Whoever holds it is flushing.
+    writer: Mutex<Box<dyn Writer>>,
     commit: Mutex<Commit>,
+    drafts: draft::Drafts,
+    index: Index,
+    catalogue: catalogue::Catalogue,
+    durables: durable::Durables,
+    states: Arc<state::Cache>,
+    signer: receipt::Signer,
+    keeper: keeper::Keeper,
+    run: Arc<Run>,
+    clock: Arc<dyn Clock>,
+    started_us: i64,
     /// For the ids of events that have none.
     next_number: AtomicU64,
-    metrics: Metrics,
+    /// For sessions and consumers.
+    next_connection: AtomicU64,
+    metrics: metrics::Metrics,
 }
 
 impl Broker {
-    /// Starts a broker on the store's first partition. It ends with its last handle and session.
-    pub fn start(name: &str, store: &dyn Store) -> std::io::Result<Self> {
-        let log = store.partitions().into_iter().next().ok_or(std::io::ErrorKind::NotFound)?;
-        let incarnation = store.incarnation();
+    /// Starts a broker on the store's first partition, with all that the store holds in force. It
+    /// ends with its last handle, session and consumer.
+    pub fn start(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
+        let no_partition = || Fault::Refused("the store has no partition".into());
+        let tables = store.partitions().into_iter().next().ok_or_else(no_partition)?;
+        let writer = Arc::clone(&tables).claim()?;
+        let (identity, (partition, epoch)) = (store.identity(), writer.epoch());
+        let origin = Origin {
+            source: format!("/tidings/{}", options.name),
+            id_prefix: format!("{:016x}-", fastrand::u64(..)),
+            position_prefix: position_prefix(identity.incarnation),
+        };
+        let started_us = options.clock.now_us();
+        let keys = publish::KeyMemory::load(&*tables, &options, started_us)?;
+        let commit = Commit::new(writer.end(), keys);
+        let states = Arc::new(state::Cache::new(Arc::clone(&tables)));
+        let (broker, incarnation) = (options.name, identity.incarnation);
         let core = Arc::new(Core {
-            origin: Arc::new(Origin {
-                source: format!("/tidings/{name}"),
-                id_prefix: format!("{incarnation:016x}-"),
-                position_prefix: selection::position_prefix(incarnation),
-            }),
-            index: Index::default(),
-            commit: Mutex::new(Commit::new(Arc::clone(&log).claim(), log.extent().next)),
-            log,
+            log: log::Log::new(Arc::clone(&tables), options.volatile_bytes, writer.end()),
+            writer: Mutex::new(writer),
+            commit: Mutex::new(commit),
+            drafts: Default::default(),
+            index: Index::with_states(states.clone()),
+            catalogue: catalogue::Catalogue::load(&*tables)?,
+            durables: Default::default(),
+            states,
+            signer: receipt::Signer::new(&identity),
+            keeper: Default::default(),
+            run: Arc::new(Run { broker, incarnation, partition, epoch, origin }),
+            clock: options.clock,
+            started_us,
             next_number: AtomicU64::new(1),
-            metrics: Metrics::default(),
+            next_connection: AtomicU64::new(1),
+            metrics: Default::default(),
+            tables,
+            store,
         });
-        Ok(Self { changes: changes::spawn(Arc::clone(&core))?, core })
-    }
-
-    /// Stores all of a batch or none, and queues it for its subscribers. It waits for none of them.
-    pub fn publish(&self, batch: Batch, idempotency_key: Option<&str>) -> Result<Published, Error> {
-        publish::publish(&self.core, batch, idempotency_key)
+        commit::begin(&core);
+        durable::load(&core)?;
+        let (changes, threads) = keeper::Threads::spawn(&core, options.is_stepped)?;
+        Ok(Self { core, changes, threads: Arc::new(threads) })
     }
 
     pub fn session(&self) -> Session {
         Session::open(self.clone())
     }
 
-    /// Refuses further publishes and subscriptions. Sessions end once they have handed out the rest.
+    /// Refuses changes from now on. Each session ends once it has handed out what it is owed, and
+    /// each consumer at once. This blocks until what was staged has been written.
     pub fn close(&self) {
-        self.core.commit.lock().close();
+        self.core.commit.lock().refuse_changes();
+        self.flush();
+        self.core.commit.lock().outboxes.close();
+        self.core.durables.wake_all();
     }
 
     pub fn is_closed(&self) -> bool {
         self.core.commit.lock().is_closed()
     }
 
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        self.core.metrics.register(Arc::clone(&self.core.log), registry);
+    /// Closes the broker, ends its background work and leaves the store tidy. This blocks.
+    pub fn stop(&self) -> Result<(), Error> {
+        self.close();
+        self.threads.stop();
+        Ok(self.core.writer.lock().close()?)
+    }
+
+    /// Writes an archive of all that was answered before this call. This blocks.
+    pub fn backup(&self, archive: &mut dyn std::io::Write) -> Result<(), Error> {
+        Ok(self.core.store.backup(archive)?)
     }
 }
 
@@ -103,12 +208,21 @@ impl Core {
         self.next_number.fetch_add(count as u64, Ordering::Relaxed)
     }
 
+    fn take_connection(&self) -> u64 {
+        self.next_connection.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// The position of the event with this sequence.
     fn position(&self, sequence: u64) -> String {
-        format!("{}{sequence}", self.origin.position_prefix)
+        [&self.run.origin.position_prefix, itoa::Buffer::new().format(sequence)].concat()
     }
-}
 
-fn now_us() -> i64 {
-    Timestamp::now().as_microsecond()
+    /// The id of an event that has none of its own.
+    fn id(&self, number: u64) -> String {
+        [&self.run.origin.id_prefix, itoa::Buffer::new().format(number)].concat()
+    }
+
+    fn now_us(&self) -> i64 {
+        self.clock.now_us()
+    }
 }

@@ -1,5 +1,7 @@
 //! The broker's bounds. `docs/limits.md` states them for users.
 
+use std::time::Duration;
+
 /// What may wait in one session's queue. Past it, the session is served from the log.
 pub const QUEUE_BYTES_MAX: usize = 8 << 20;
 /// On one session.
@@ -7,3 +9,36 @@ pub const SUBSCRIPTIONS_MAX: usize = 250_000;
 pub const IDEMPOTENCY_KEY_BYTES_MAX: usize = 1024;
 /// Matches that one publish lists. Past it they are only counted, and found again from the log.
 pub(crate) const HITS_MAX: usize = 4 << 20;
+/// Runs of neighbouring events that one publish adds to durable subscriptions.
+pub const DURABLE_RUNS_MAX: usize = 16 << 20;
+/// Past this much waiting for a sync, volatile publishes wait for it too.
+pub(crate) const UNAWAITED_BYTES_MAX: usize = 16 << 20;
+/// Any duration, and how far ahead an event can be published.
+pub const DURATION_MAX: Duration = Duration::from_hours(36_500 * 24);
+/// The name of a subscription, a template or a class.
+pub const NAME_BYTES_MAX: usize = 256;
+/// A `description` or a `managed_by`.
+pub const DESCRIPTION_BYTES_MAX: usize = 4096;
+/// Channels, and likewise templates and classes.
+pub const CHANNELS_MAX: usize = 10_000;
+pub const DURABLES_MAX: usize = 10_000_000;
+/// Subscriptions that are put in one call.
+pub const PUT_TOGETHER_MAX: usize = 1_000_000;
+/// Items in one page of a list.
+pub const PAGE_MAX: usize = 10_000;
+/// Events in one pull, and receipts in one call.
+pub const PULL_EVENTS_MAX: usize = 10_000;
+/// A pull stops once it has this much.
+pub const PULL_BYTES: usize = 16 << 20;
+pub const PULL_WAIT_MAX: Duration = Duration::from_mins(5);
+/// Unacknowledged events of one subscription. Past it, no more are handed out.
+pub const IN_FLIGHT_MAX: usize = 100_000;
+/// Waiting events of one priority that are looked through for a free key, or the earliest deadline.
+pub const KEYS_AHEAD_MAX: usize = 10_000;
+pub const DEADLINES_AHEAD_MAX: usize = 100_000;
+/// A waiting priority gets a turn after so many of those above it.
+pub const TURNS_PASSED_MAX: u32 = 16;
+/// Changes of one value that its history has.
+pub const HISTORY_MAX: usize = 64;
+/// The id of an event that is published for later.
+pub const SCHEDULED_ID_BYTES_MAX: usize = 1024;

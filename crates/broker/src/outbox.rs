@@ -70,6 +70,7 @@ impl Outbox {
     pub fn offer(
         &self,
         parcel: &Arc<Parcel>,
+        offset_bytes: u64,
         hits: &[Hit],
         unlisted: &Counts,
     ) -> (Option<Waker>, bool) {
@@ -86,9 +87,11 @@ impl Outbox {
         } else {
             let listed = hits.iter().map(|hit| (hit.version, 1));
             let all = listed.chain(unlisted.iter().map(|(version, count)| (*version, *count)));
-            state
-                .backlog
-                .add(&parcel.entry, all.filter(|(version, _)| state.counted.contains(version)));
+            state.backlog.add(
+                &parcel.entry,
+                offset_bytes,
+                all.filter(|(version, _)| state.counted.contains(version)),
+            );
         }
         (state.waker.take(), !fits && !was_behind)
     }

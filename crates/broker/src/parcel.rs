@@ -52,6 +52,53 @@ impl Parcel {
     }
 }
 
+/// Events that don't come through a session: from a pull, of state, or looked up.
+#[derive(Debug, Default)]
+pub struct Events {
+    parcels: Vec<Parcel>,
+}
+
+impl Events {
+    /// Adds all the events of an entry.
+    pub(crate) fn push(&mut self, entry: Entry) {
+        let (entry, source) = (Arc::new(entry), Source::Log);
+        self.parcels.push(Parcel { entry, source, lines: OnceLock::new() });
+    }
+
+    /// Adds one event of an entry.
+    pub(crate) fn push_one(&mut self, entry: &Entry, index: usize) {
+        let mut batch = Batch::default();
+        batch.push_trusted(entry.batch.event(index));
+        self.push(recut(entry, index, batch));
+    }
+
+    pub fn len(&self) -> usize {
+        self.parcels.iter().map(|parcel| parcel.entry.batch.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty()
+    }
+
+    /// Each event, as if for these subscriptions of a connection.
+    pub fn iter<'a>(&'a self, subscriptions: &'a [u32]) -> impl Iterator<Item = Delivery<'a>> {
+        self.parcels.iter().flat_map(move |parcel| {
+            (0..parcel.entry.batch.len()).map(move |index| Delivery {
+                parcel,
+                index,
+                subscriptions,
+            })
+        })
+    }
+}
+
+/// An entry that has `batch` in the place of the events from `index` on.
+pub(crate) fn recut(entry: &Entry, index: usize, batch: Batch) -> Entry {
+    let Stamp { number, sequence, time_us, .. } = entry.stamp().offset(index as u64);
+    let (run, terms) = (Arc::clone(&entry.run), entry.terms.clone());
+    Entry { batch, run, terms, number, time_us, sequence, arrival_us: entry.arrival_us }
+}
+
 /// An event, and the subscriptions of one session that it is for.
 #[derive(Debug, Clone, Copy)]
 pub struct Delivery<'a> {

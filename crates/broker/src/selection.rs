@@ -1,11 +1,11 @@
-//! What a subscriber asks for, and from when.
+//! What a subscriber asks for.
 
-use crate::Error;
-use std::str::FromStr;
+use crate::{Error, feedback};
 use std::sync::Arc;
 use tidings_event::TopicPattern;
-use tidings_event::time::{SignedDuration, Timestamp, parse_duration, parse_instant};
-use tidings_filter::{Dialect, Expr};
+use tidings_event::topic::Level;
+use tidings_filter::{Comparison, Constant, Dialect, Expr, Operand, Path, Root, Test};
+use tidings_store::Sieve;
 
 #[derive(Debug, Clone)]
 pub struct Selection {
@@ -30,57 +30,53 @@ impl Selection {
         let dialect = dialect.map_or(Ok(Dialect::default()), str::parse).map_err(Error::Request)?;
         if let Some(topic) = topic {
             self.pattern = TopicPattern::parse(topic)?;
+            feedback::check_pattern(&self.pattern)?;
         }
         if let Some(filter) = filter {
             self.filter = Arc::new(dialect.parse(filter)?);
         }
         Ok(self)
     }
-}
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Start {
-    #[default]
-    Now,
-    Earliest,
-    Ago(SignedDuration),
-    Time(Timestamp),
-    /// After the event at a position.
-    After {
-        incarnation: u64,
-        sequence: u64,
-    },
-}
-
-/// Positions are opaque to clients. The letter leaves room for others that span partitions.
-pub(crate) fn position_prefix(incarnation: u64) -> String {
-    format!("p{incarnation:016x}.")
-}
-
-impl FromStr for Start {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let position = || {
-            let (incarnation, sequence) = text.strip_prefix('p')?.split_once('.')?;
-            let incarnation =
-                u64::from_str_radix(incarnation, 16).ok().filter(|_| incarnation.len() == 16)?;
-            Some(Self::After { incarnation, sequence: sequence.parse().ok()? })
+    /// What every event that it selects has, as far as the log can tell segments apart by it.
+    pub(crate) fn sieve(&self) -> Sieve {
+        let conditions = match &*self.filter {
+            Expr::And(parts) => &parts[..],
+            single => std::slice::from_ref(single),
         };
-        let word = match text {
-            "now" => Some(Self::Now),
-            "earliest" => Some(Self::Earliest),
-            _ => None,
-        };
-        word.or_else(position)
-            .or_else(|| parse_duration(text).map(Self::Ago))
-            .or_else(|| parse_instant(text).map(Self::Time))
-            .ok_or_else(|| {
-                let shown: String = text.chars().take(64).collect();
-                Error::Request(format!(
-                    "can't start from {shown:?}; give `now`, `earliest`, a duration such as `10m`, \
-                     a time such as `2026-01-01T00:00:00Z`, or an event's position"
-                ))
-            })
+        let topic_prefix = Some(self.fixed_prefix().0).filter(|prefix| !prefix.is_empty());
+        Sieve { topic_prefix, attributes: conditions.iter().filter_map(given_attribute).collect() }
     }
+
+    /// The levels before the first wildcard, and whether there is one.
+    pub(crate) fn fixed_prefix(&self) -> (String, bool) {
+        let fixed = self.pattern.levels().map_while(|level| match level {
+            Level::Exactly(text) => Some(text),
+            _ => None,
+        });
+        let fixed: Vec<&str> = fixed.collect();
+        (fixed.join("/"), fixed.len() < self.pattern.levels().count())
+    }
+}
+
+/// If a condition holds only where the publisher gave an attribute one of a few texts, those.
+fn given_attribute(condition: &Expr) -> Option<(String, Vec<String>)> {
+    let Expr::Test(Operand::Field(Path { root: Root::Attribute(name), .. }), test) = condition
+    else {
+        return None;
+    };
+    let constants = match test {
+        Test::Compare(Comparison::Equal, constant) => std::slice::from_ref(constant),
+        Test::In(set) => set.constants(),
+        _ => return None,
+    };
+    // The broker fills some in, and those are not in the event's record.
+    let given = |constant: &Constant| match (&**name, constant) {
+        ("topic" | "time" | "specversion" | "datacontenttype", _) => None,
+        ("type", Constant::Text(text)) if &**text == tidings_event::DEFAULT_TYPE => None,
+        ("source", Constant::Text(text)) if text.starts_with("/tidings/") => None,
+        (_, Constant::Text(text)) => Some(text.to_string()),
+        _ => None,
+    };
+    Some((name.to_string(), constants.iter().map(given).collect::<Option<_>>()?))
 }

@@ -1,7 +1,7 @@
 //! The attributes of an envelope, packed into bytes: for each, its kind, its name and its value.
 
 use crate::limits::{ATTRIBUTES_BYTES_MAX, ATTRIBUTES_MAX};
-use crate::record::{put_bytes, take_bytes, take_text};
+use crate::wire::{put_bytes, take_bytes, take_text};
 use crate::{Invalid, time};
 
 /// Names that are not a publisher's to set: they are written from other parts of the event.
@@ -128,6 +128,12 @@ fn is_rfc3339(value: &str) -> bool {
 /// Attributes being put together.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct AttributesBuf(Vec<u8>);
+
+impl From<Attributes<'_>> for AttributesBuf {
+    fn from(attributes: Attributes<'_>) -> Self {
+        Self(attributes.0.into())
+    }
+}
 
 impl AttributesBuf {
     /// Adds an attribute, in place of any earlier one of that name.

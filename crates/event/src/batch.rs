@@ -56,6 +56,21 @@ impl Batch {
         Ok(batch)
     }
 
+    /// Takes records that were checked before they were stored. `None` unless they are whole.
+    pub fn from_stored(records: &[u8]) -> Option<Self> {
+        let (mut batch, mut rest, mut last_topic) = (Self::default(), records, &[][..]);
+        while !rest.is_empty() {
+            let (topic, event) = Event::take_raw(&mut rest)?;
+            if topic != last_topic {
+                last_topic = std::str::from_utf8(topic).ok()?.as_bytes();
+            }
+            batch.any_attributes |= !event.attributes.is_empty();
+            batch.ends.push(u32::try_from(records.len() - rest.len()).ok()?);
+        }
+        batch.records = records.to_vec();
+        Some(batch)
+    }
+
     fn check_room(&self, bytes: usize) -> Result<(), Invalid> {
         if self.len() >= BATCH_EVENTS_MAX {
             Err(Invalid::TooLarge { what: "the batch", limit: BATCH_EVENTS_MAX, unit: "events" })

@@ -1,6 +1,6 @@
 //! The compact WebSocket framing, for both ends. `docs/websocket.md` is its specification.
 
-use crate::record::{put_bytes, put_varint, take_bytes, take_text, take_varint};
+use crate::wire::{put_bytes, put_varint, take_bytes, take_text, take_varint};
 use crate::{Batch, Event, Invalid, Origin, Stamp};
 
 /// The WebSocket subprotocol under which events are delivered in this framing.

@@ -19,6 +19,7 @@ mod states;
 pub mod time;
 pub mod topic;
 mod view;
+pub mod wire;
 
 pub use attributes::{Attribute, AttributeKind, Attributes, AttributesBuf};
 pub use batch::Batch;

@@ -4,6 +4,7 @@
 //! a varint. An [`Event`] borrows from a record, so passing one around copies nothing.
 
 use crate::limits::BODY_BYTES_MAX;
+use crate::wire::{put_bytes, take_bytes};
 use crate::{Attributes, AttributesBuf, Invalid, body};
 
 /// The flag for a body that is JSON though no `datacontenttype` says so.
@@ -72,6 +73,13 @@ pub struct EventBuf {
     pub implied_json: bool,
 }
 
+impl From<Event<'_>> for EventBuf {
+    fn from(event: Event<'_>) -> Self {
+        let Event { topic, attributes, body, implied_json } = event;
+        Self { topic: topic.into(), attributes: attributes.into(), body: body.into(), implied_json }
+    }
+}
+
 impl EventBuf {
     pub fn as_event(&self) -> Event<'_> {
         Event {
@@ -88,43 +96,4 @@ impl EventBuf {
         self.body.clear();
         self.implied_json = false;
     }
-}
-
-#[inline]
-pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline]
-pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_varint(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
-}
-
-#[inline]
-pub(crate) fn take_varint(input: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *input.split_off_first()?;
-        value |= u64::from(byte & 0x7F) << shift;
-        if byte < 0x80 {
-            // The tenth byte has room for one bit.
-            return (shift < 63 || byte <= 1).then_some(value);
-        }
-    }
-    None
-}
-
-#[inline]
-pub(crate) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = usize::try_from(take_varint(input)?).ok()?;
-    input.split_off(..length)
-}
-
-pub(crate) fn take_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
-    std::str::from_utf8(take_bytes(input)?).ok()
 }

@@ -1,7 +1,7 @@
 //! The answer to a publish, as JSON.
 
 use serde::Serialize;
-use tidings_broker::Published;
+use tidings_broker::{Place, Published};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Answer {
@@ -21,6 +21,7 @@ impl From<Published> for Answer {
     fn from(published: Published) -> Self {
         let duplicate = published.is_duplicate();
         let (id, position) = published.last.unzip();
+        let position = position.map(|(Place::Position(text) | Place::Due(text))| text);
         let duplicates = Some(published.duplicates).filter(|count| *count > 0);
         Self { count: Some(published.count), id, position, duplicate, duplicates }
     }

@@ -1,123 +1,169 @@
 //! Internal to Tidings: no stable API. Programs should use `tidings-client`.
 //!
-//! The store's contract: ordered partitions, each with one fenced writer. An append is atomic
-//! within its partition, keys included. Nothing here knows of filters or protocols.
+//! The store's contract: ordered partitions, each with one fenced writer. A partition holds a log of
+//! events and some tables of bytes, and one [`Writer::commit`] changes both, atomically and durably.
+//! Nothing here knows of filters or protocols, or of what the tables mean.
 
-mod keys;
+mod edits;
+mod entry;
+mod fault;
 mod memory;
+mod sieve;
 
-pub use memory::{MemoryStore, Retention};
+pub use edits::{Edit, Edits, Table};
+pub use entry::{ChannelId, Entry, Priority, Publisher, Run, Terms, position_prefix};
+pub use fault::{Damage, Fault};
+pub use memory::MemoryStore;
+pub use sieve::Sieve;
 
+use std::collections::HashMap;
 use std::fmt::Debug;
+use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
-use tidings_event::{Batch, Origin, Stamp};
+use std::time::Duration;
 
 pub trait Store: Debug + Send + Sync {
-    /// Differs whenever sequences start again, so that an old position is never taken for a new one.
-    fn incarnation(&self) -> u64;
+    fn identity(&self) -> Identity;
 
     /// At least one.
     fn partitions(&self) -> Vec<Arc<dyn Partition>>;
+
+    /// Writes an archive of the store as it was at one moment of this call. Commits go on meanwhile.
+    fn backup(&self, archive: &mut dyn Write) -> Result<(), Fault>;
 }
 
-/// Events in one order, numbered from 1 with no holes.
+/// What a store is given when it is made, and again when it is restored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Identity {
+    /// Differs whenever sequences may start again, so that an old position is never taken for a new one.
+    pub incarnation: u64,
+    /// From the system's generator. Receipts are signed with it.
+    pub secret: [u8; 32],
+}
+
+/// Events in the order of their sequences, which have holes, and tables. Readers see only whole
+/// commits that are durable, and never wait for a sync.
 pub trait Partition: Debug + Send + Sync {
-    /// Becomes the one writer. Any earlier writer's appends fail from now on.
-    fn claim(self: Arc<Self>) -> Box<dyn Writer>;
+    /// Becomes the one writer. Any earlier writer's commits fail from now on.
+    fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault>;
 
-    fn extent(&self) -> Extent;
+    /// The kept entries that have events among `sequences`, in order, from about `bytes` of the log.
+    /// Parts of the log where no event passes `sieve` may be left out. The entries need not be cut
+    /// as they were committed.
+    fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault>;
 
-    /// Entries in order, about `bytes` of them, starting with the one that holds `sequence`. If
-    /// that one is no longer kept, they start with the first that is.
-    fn read(&self, sequence: u64, bytes: usize) -> Vec<Arc<Entry>>;
+    /// The entry that has this event, if it is kept and not damaged. This never scans.
+    fn entry(&self, sequence: u64) -> Result<Option<Arc<Entry>>, Fault>;
 
-    /// The sequence of the first kept event that arrived at or after the time, or else the next.
-    fn seek(&self, arrival_us: i64) -> u64;
+    /// A sequence that divides the kept events into those that arrived before the time, and the rest.
+    fn seek(&self, arrival_us: i64) -> Result<u64, Fault>;
+
+    fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, Fault>;
+
+    /// The first `most` rows with keys from `from` and before `until`, in order. It gives fewer if
+    /// there are no more, or once it has [`SCAN_BYTES`], but never none while there are more.
+    fn scan(
+        &self,
+        table: Table,
+        from: &[u8],
+        until: Option<&[u8]>,
+        most: usize,
+    ) -> Result<Vec<Row>, Fault>;
+
+    /// What each channel has in the log. This is cheap, and does no I/O.
+    fn holdings(&self) -> Arc<Holdings>;
+
+    fn health(&self) -> Health;
+
+    /// Applies retention, and does whatever other work is due. One thread calls this several times a
+    /// second, and mostly it returns at once. Commits and reads go on meanwhile.
+    fn maintain(&self, now_us: i64, retentions: &Retentions) -> Result<(), Fault>;
 }
+
+/// About the most that one [`Partition::scan`] gives.
+pub const SCAN_BYTES: usize = 4 << 20;
 
 pub trait Writer: Debug + Send {
-    /// What the append that had this key was answered, if it was recent enough.
-    fn recall(&self, key: &Key, now_us: i64) -> Option<Answer>;
+    /// The number of the partition, and an epoch greater than that of any writer that has committed.
+    fn epoch(&self) -> (u32, u64);
 
-    /// Adds a batch that isn't empty.
-    fn append(&mut self, append: Append) -> Result<Arc<Entry>, Fenced>;
+    /// The end of the last commit. Nothing that was ever committed lies beyond it.
+    fn end(&self) -> End;
+
+    /// Stores all of this or none, and returns once it would survive a power cut.
+    ///
+    /// After a fault no reader sees any of it, though if a crash follows at once it may turn out to
+    /// be there, whole. The next commit may be tried at any time, and succeeds if the cause has gone.
+    fn commit(&mut self, entries: &[Arc<Entry>], edits: &Edits, end: End) -> Result<(), Fault>;
+
+    /// Leaves the partition tidy, so that the next start is quick. Skipping this loses nothing.
+    fn close(&mut self) -> Result<(), Fault>;
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("another writer has taken over the partition")]
-pub struct Fenced;
-
-/// What a partition holds now.
+/// How far a partition's writer has come. Neither part ever goes back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Extent {
-    /// The oldest sequence that is kept, which is `next` if none is.
-    pub first: u64,
-    pub next: u64,
-    pub bytes: usize,
-    /// When the latest event that is no longer kept arrived.
-    pub dropped_until_us: Option<i64>,
-    pub keys: usize,
-    /// Keys that were dropped before their time, for want of room.
-    pub keys_evicted: u64,
-}
-
-/// A digest of whatever makes a publish the same as an earlier one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key(pub [u8; 16]);
-
-/// Enough to answer a publish again.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Answer {
-    /// Of the last event. In an [`Append`], it counts from the batch's first.
+pub struct End {
+    /// Greater than every sequence used so far. It is 0 before the first commit.
     pub sequence: u64,
-    pub count: u32,
-    /// The last event's, unless it is part of the key.
-    pub id: Option<Box<str>>,
-}
-
-#[derive(Debug)]
-pub struct Append {
-    pub batch: Batch,
-    pub origin: Arc<Origin>,
-    /// With `time_us` and the origin, the [`Stamp`] that the batch was matched with.
-    pub number: u64,
-    pub time_us: i64,
-    pub keys: Vec<(Key, Answer)>,
-}
-
-/// A batch in the log.
-#[derive(Debug)]
-pub struct Entry {
-    pub batch: Batch,
-    pub origin: Arc<Origin>,
-    pub number: u64,
-    pub time_us: i64,
-    /// Of the first event.
-    pub sequence: u64,
-    /// Like `time_us`, but it never goes back, whatever the clock does.
     pub arrival_us: i64,
-    /// The size of all the entries before this one, kept or not.
-    pub offset_bytes: u64,
 }
 
-impl Entry {
-    /// The stamp of the first event.
-    #[inline]
-    pub fn stamp(&self) -> Stamp<'_> {
-        Stamp {
-            origin: &self.origin,
-            number: self.number,
-            sequence: self.sequence,
-            time_us: self.time_us,
-        }
-    }
+/// A key and its value.
+pub type Row = (Vec<u8>, Vec<u8>);
 
-    /// The sequence after the last event's.
-    pub fn end(&self) -> u64 {
-        self.sequence + self.batch.len() as u64
-    }
+/// One step through the log.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub entries: Vec<Arc<Entry>>,
+    /// Where to go on: past the start of what was asked for, and at most its end.
+    pub next: u64,
+    /// The sequences before `next` whose events, if there were any, can't be read.
+    pub damaged: Vec<Range<u64>>,
+}
 
-    pub fn size_bytes(&self) -> usize {
-        size_of::<Self>() + self.batch.size_bytes()
+/// How much of one channel is kept. Its oldest events go first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retention {
+    pub age: Duration,
+    /// Of the events' records. The channel's latest entry stays whatever its size.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Retentions {
+    pub by_channel: HashMap<ChannelId, Retention>,
+    /// For each channel that has none of its own.
+    pub otherwise: Retention,
+}
+
+pub type Holdings = HashMap<ChannelId, Holding>;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Holding {
+    pub events: u64,
+    pub bytes: u64,
+    /// The channel's events before this sequence are gone, and those from it on are kept. It is 0
+    /// until one goes, and then just past the last that went. A restart never lowers it.
+    pub kept_from: u64,
+    /// When the last event that went had arrived.
+    pub dropped_until_us: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Health {
+    /// What the store takes on its disk.
+    pub used_bytes: u64,
+    /// The room left on the disk, and its size, where those are known.
+    pub room: Option<(u64, u64)>,
+    /// All that has been found since the store was opened, in the order of finding.
+    pub damage: Vec<Damage>,
+    /// Stretches of the log that reads did not have to look at.
+    pub segments_skipped: u64,
+}
+
+impl Debug for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Identity({:016x})", self.incarnation)
     }
 }

@@ -1,117 +1,145 @@
-//! A store of one partition in memory. It is gone when the process ends.
+//! A store of one partition in memory: the plain twin of the embedded one, for tests.
 
-use crate::keys::Keys;
-use crate::{Answer, Append, Entry, Extent, Fenced, Key, Partition, Store, Writer};
+use crate::{
+    Edit, Edits, End, Entry, Fault, Health, Holdings, Identity, Page, Partition, Retentions, Row,
+    Sieve, Store, Table, Writer,
+};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-/// How much is kept. The oldest goes first, and the latest entry stays whatever its size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Retention {
-    pub event_bytes: usize,
-    pub key_age: Duration,
-    pub key_bytes: usize,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { event_bytes: 128 << 20, key_age: Duration::from_hours(24), key_bytes: 256 << 20 }
-    }
-}
-
-impl Retention {
-    pub(crate) fn outlived(age: Duration, since_us: i64, now_us: i64) -> bool {
-        u128::try_from(now_us.saturating_sub(since_us)).is_ok_and(|passed| passed > age.as_micros())
-    }
-}
-
-#[derive(Debug)]
+/// Clones share it, so a broker can be started on it again.
+#[derive(Debug, Clone)]
 pub struct MemoryStore {
-    incarnation: u64,
+    identity: Identity,
     partition: Arc<MemoryPartition>,
 }
 
-impl MemoryStore {
-    pub fn new(retention: Retention) -> Self {
-        let log = Mutex::new(Log { next: 1, latest_us: i64::MIN, ..Log::default() });
-        Self {
-            incarnation: fastrand::u64(..),
-            partition: Arc::new(MemoryPartition { retention, log }),
-        }
+impl Default for MemoryStore {
+    fn default() -> Self {
+        let secret = std::array::from_fn(|_| fastrand::u8(..));
+        let identity = Identity { incarnation: fastrand::u64(..), secret };
+        Self { identity, partition: Arc::default() }
     }
 }
 
 impl Store for MemoryStore {
-    fn incarnation(&self) -> u64 {
-        self.incarnation
+    fn identity(&self) -> Identity {
+        self.identity
     }
 
     fn partitions(&self) -> Vec<Arc<dyn Partition>> {
         vec![self.partition.clone()]
     }
-}
 
-#[derive(Debug)]
-struct MemoryPartition {
-    retention: Retention,
-    log: Mutex<Log>,
+    fn backup(&self, _: &mut dyn std::io::Write) -> Result<(), Fault> {
+        Err(Fault::Refused("a store in memory has no backup".into()))
+    }
 }
 
 #[derive(Debug, Default)]
-struct Log {
-    entries: VecDeque<Arc<Entry>>,
-    /// Of `entries`.
-    bytes: usize,
-    /// Of all entries ever.
-    offset_bytes: u64,
-    next: u64,
-    latest_us: i64,
-    dropped_until_us: Option<i64>,
-    /// Only the writer that has this epoch may append.
+struct MemoryPartition(Mutex<Contents>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    entries: Vec<Arc<Entry>>,
+    rows: BTreeMap<(Table, Vec<u8>), Vec<u8>>,
+    holdings: Arc<Holdings>,
+    end: End,
+    /// Only the writer that has this epoch may commit.
     epoch: u64,
-    keys: Keys,
+}
+
+fn records_bytes(entry: &Entry) -> u64 {
+    entry.batch.records().len() as u64
 }
 
 impl Partition for MemoryPartition {
-    fn claim(self: Arc<Self>) -> Box<dyn Writer> {
+    fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault> {
         let epoch = {
-            let mut log = self.log.lock();
-            log.epoch += 1;
-            log.epoch
+            let mut contents = self.0.lock();
+            contents.epoch += 1;
+            contents.epoch
         };
-        Box::new(MemoryWriter { partition: self, epoch })
+        Ok(Box::new(MemoryWriter { partition: self, epoch }))
     }
 
-    fn extent(&self) -> Extent {
-        let log = self.log.lock();
-        Extent {
-            first: log.entries.front().map_or(log.next, |entry| entry.sequence),
-            next: log.next,
-            bytes: log.bytes,
-            dropped_until_us: log.dropped_until_us,
-            keys: log.keys.len(),
-            keys_evicted: log.keys.evicted,
-        }
-    }
-
-    fn read(&self, sequence: u64, bytes: usize) -> Vec<Arc<Entry>> {
-        let log = self.log.lock();
-        let start = log.entries.partition_point(|entry| entry.end() <= sequence);
-        let mut taken = 0;
-        let has_room = |entry: &&Arc<Entry>| {
-            let before = taken;
+    fn read(&self, sequences: Range<u64>, bytes: usize, _: &Sieve) -> Result<Page, Fault> {
+        let entries = &self.0.lock().entries;
+        let start = entries.partition_point(|entry| entry.end() <= sequences.start);
+        let (mut page, mut taken) = (Page { next: sequences.end, ..Page::default() }, 0);
+        for entry in entries[start..].iter().take_while(|entry| entry.sequence < sequences.end) {
+            if taken > bytes {
+                page.next = entry.sequence;
+                break;
+            }
             taken += entry.size_bytes();
-            before <= bytes
-        };
-        log.entries.range(start..).take_while(has_room).cloned().collect()
+            page.entries.push(Arc::clone(entry));
+        }
+        Ok(page)
     }
 
-    fn seek(&self, arrival_us: i64) -> u64 {
-        let log = self.log.lock();
-        let at = log.entries.partition_point(|entry| entry.arrival_us < arrival_us);
-        log.entries.get(at).map_or(log.next, |entry| entry.sequence)
+    fn entry(&self, sequence: u64) -> Result<Option<Arc<Entry>>, Fault> {
+        Ok(self.read(sequence..sequence + 1, 0, &Sieve::default())?.entries.pop())
+    }
+
+    fn seek(&self, arrival_us: i64) -> Result<u64, Fault> {
+        let Contents { entries, end, .. } = &*self.0.lock();
+        let at = entries.partition_point(|entry| entry.arrival_us < arrival_us);
+        Ok(entries.get(at).map_or(end.sequence, |entry| entry.sequence))
+    }
+
+    fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.0.lock().rows.get(&(table, key.into())).cloned())
+    }
+
+    fn scan(
+        &self,
+        table: Table,
+        from: &[u8],
+        until: Option<&[u8]>,
+        most: usize,
+    ) -> Result<Vec<Row>, Fault> {
+        let rows = &self.0.lock().rows;
+        Ok(rows
+            .range((table, from.to_vec())..)
+            .take_while(|((of, key), _)| *of == table && until.is_none_or(|until| &key[..] < until))
+            .take(most)
+            .map(|((_, key), value)| (key.clone(), value.clone()))
+            .collect())
+    }
+
+    fn holdings(&self) -> Arc<Holdings> {
+        Arc::clone(&self.0.lock().holdings)
+    }
+
+    fn health(&self) -> Health {
+        Health::default()
+    }
+
+    fn maintain(&self, now_us: i64, retentions: &Retentions) -> Result<(), Fault> {
+        let Contents { entries, holdings, .. } = &mut *self.0.lock();
+        let holdings = Arc::make_mut(holdings);
+        let latest: HashMap<_, _> =
+            entries.iter().map(|entry| (entry.terms.channel, entry.sequence)).collect();
+        entries.retain(|entry| {
+            let channel = entry.terms.channel;
+            let retention = retentions.by_channel.get(&channel).unwrap_or(&retentions.otherwise);
+            let holding = holdings.entry(channel).or_default();
+            let is_old = u128::try_from(now_us - entry.arrival_us)
+                .is_ok_and(|age_us| age_us > retention.age.as_micros());
+            let goes =
+                is_old || holding.bytes > retention.bytes && latest[&channel] != entry.sequence;
+            if goes {
+                holding.events -= entry.batch.len() as u64;
+                holding.bytes -= records_bytes(entry);
+                (holding.kept_from, holding.dropped_until_us) =
+                    (entry.end(), Some(entry.arrival_us));
+            }
+            !goes
+        });
+        Ok(())
     }
 }
 
@@ -122,38 +150,39 @@ struct MemoryWriter {
 }
 
 impl Writer for MemoryWriter {
-    fn recall(&self, key: &Key, now_us: i64) -> Option<Answer> {
-        self.partition.log.lock().keys.recall(key, now_us, &self.partition.retention)
+    fn epoch(&self) -> (u32, u64) {
+        (0, self.epoch)
     }
 
-    fn append(&mut self, append: Append) -> Result<Arc<Entry>, Fenced> {
-        let Append { batch, origin, number, time_us, keys } = append;
-        let retention = &self.partition.retention;
-        let log = &mut *self.partition.log.lock();
-        if log.epoch != self.epoch {
-            return Err(Fenced);
-        }
-        let (sequence, arrival_us, offset_bytes) =
-            (log.next, time_us.max(log.latest_us), log.offset_bytes);
-        let entry =
-            Arc::new(Entry { batch, origin, number, time_us, sequence, arrival_us, offset_bytes });
-        (log.next, log.latest_us) = (entry.end(), arrival_us);
-        log.offset_bytes += entry.size_bytes() as u64;
-        log.bytes += entry.size_bytes();
-        while log.bytes > retention.event_bytes
-            && let Some(oldest) = log.entries.pop_front()
-        {
-            log.bytes -= oldest.size_bytes();
-            log.dropped_until_us = Some(oldest.arrival_us);
-        }
-        log.entries.push_back(Arc::clone(&entry));
+    fn end(&self) -> End {
+        self.partition.0.lock().end
+    }
 
-        let placed = |answer: Answer| Answer { sequence: sequence + answer.sequence, ..answer };
-        log.keys.add(
-            keys.into_iter().map(|(key, answer)| (key, placed(answer))),
-            arrival_us,
-            retention,
-        );
-        Ok(entry)
+    fn commit(&mut self, entries: &[Arc<Entry>], edits: &Edits, end: End) -> Result<(), Fault> {
+        let contents = &mut *self.partition.0.lock();
+        if contents.epoch != self.epoch {
+            return Err(Fault::Fenced);
+        }
+        for entry in entries {
+            let holding = Arc::make_mut(&mut contents.holdings).entry(entry.terms.channel);
+            let holding = holding.or_default();
+            holding.events += entry.batch.len() as u64;
+            holding.bytes += records_bytes(entry);
+            contents.entries.push(Arc::clone(entry));
+        }
+        for (table, key, edit) in edits.iter() {
+            let key = (table, key.to_vec());
+            match edit {
+                Edit::Put(value) => drop(contents.rows.insert(key, value.into())),
+                Edit::Append(more) => contents.rows.entry(key).or_default().extend(more),
+                Edit::Delete => drop(contents.rows.remove(&key)),
+            }
+        }
+        contents.end = end;
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), Fault> {
+        Ok(())
     }
 }

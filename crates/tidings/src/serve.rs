@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 use tidings_broker::Broker;
-use tidings_store::{MemoryStore, Retention};
+use tidings_store::MemoryStore;
 use tidings_wire::{Listener, Tasks};
 use tracing::level_filters::LevelFilter;
 
@@ -83,13 +83,13 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     let told_to_stop = stop_signal().context("can't listen for signals")?;
     let listener = Listener::bind(&args.listen)?;
     let address = listener.address();
-    let retention = Retention::default();
-    let broker = Broker::start(&args.name, &MemoryStore::new(retention))
+    let options = tidings_broker::Options { name: args.name.clone(), ..Default::default() };
+    let broker = Broker::start(std::sync::Arc::new(MemoryStore::default()), options)
         .context("can't start the broker")?;
     let tasks = Tasks::default();
     tidings_gateways::http::serve(listener, broker.clone(), &tasks);
 
-    let (version, log_mib) = (env!("CARGO_PKG_VERSION"), retention.event_bytes >> 20);
+    let (version, log_mib) = (env!("CARGO_PKG_VERSION"), 1024);
     match args.log_format {
         LogFormat::Text => greet(address, log_mib),
         LogFormat::Json => {

@@ -1,81 +1,149 @@
-//! One batch's matches, sorted by session, so that each session's lock is taken once for all of it.
+//! A transaction's matches, sorted by part and then by session or durable subscription, so that
+//! each one's queue is touched once for all of a part.
 
+use super::{Part, Reach};
 use crate::backlog::Counts;
-use crate::commit::{Commit, Member};
-use crate::limits::HITS_MAX;
-use crate::metrics::Metrics;
-use crate::parcel::{Hit, Parcel, Source};
-use std::sync::Arc;
+use crate::commit::Member;
+use crate::durable::{self, row};
+use crate::limits::{DURABLE_RUNS_MAX, HITS_MAX};
+use crate::parcel::Hit;
+use hashbrown::HashMap;
+use std::ops::Range;
 use std::task::Waker;
-use tidings_event::{Batch, Stamp};
+use tidings_event::{Invalid, Stamp};
 use tidings_matcher::{Scratch, Snapshot};
-use tidings_store::Entry;
 
-/// A share keeps its room for the next batch only up to this.
-const KEPT_HITS_MAX: usize = 4096;
+/// A list keeps its room for the next batch only up to this.
+const KEPT_MAX: usize = 4096;
 
-/// One session's matches.
+/// One session's matches in the part that is being matched.
 #[derive(Debug, Default)]
-struct Share {
+struct Gathered {
     hits: Vec<Hit>,
     unlisted: Counts,
 }
 
+/// Neighbouring events of a part that a durable subscription wants.
+#[derive(Debug, Clone)]
+pub(crate) struct DurableRun {
+    pub subscription: u64,
+    pub lane: u8,
+    pub places: Range<u32>,
+}
+
 /// A thread's working memory for publishing.
 #[derive(Debug, Default)]
-pub(super) struct Fanout {
+pub(crate) struct Fanout {
     scratch: Scratch,
     /// By slot.
-    shares: Vec<Share>,
-    /// The slots that have any match.
+    gathered: Vec<Gathered>,
+    /// The slots that have gathered any match.
     slots: Vec<u32>,
-    wakers: Vec<Waker>,
+    /// By durable subscription, its latest run in the part.
+    latest_runs: HashMap<u64, usize>,
+    /// By part, where its shares and its runs are.
+    parts: Vec<(Range<usize>, Range<usize>)>,
+    /// A slot, where its hits are, and what was only counted.
+    shares: Vec<(u32, Range<usize>, Counts)>,
+    hits: Vec<Hit>,
+    runs: Vec<DurableRun>,
+    reach: Reach,
+    pub wakers: Vec<Waker>,
+}
+
+fn clear<T>(list: &mut Vec<T>, room: usize) {
+    list.clear();
+    list.shrink_to(room);
 }
 
 impl Fanout {
-    pub fn find(&mut self, snapshot: &Snapshot<'_>, batch: &Batch, stamp: Stamp<'_>) {
-        let Self { scratch, shares, slots, .. } = self;
-        for slot in slots.drain(..) {
-            let share = &mut shares[slot as usize];
-            share.hits.clear();
-            share.hits.shrink_to(KEPT_HITS_MAX);
-            share.unlisted = Counts::new();
-        }
-        let mut listed = 0;
-        for (index, event) in batch.iter().enumerate() {
-            snapshot.each_match(&event, Some(stamp.offset(index as u64)), scratch, |member| {
-                let Member { slot, version } = member.into();
-                if shares.len() <= slot as usize {
-                    shares.resize_with(slot as usize + 1, Share::default);
+    pub fn clear(&mut self) {
+        clear(&mut self.parts, KEPT_MAX);
+        clear(&mut self.shares, KEPT_MAX);
+        clear(&mut self.hits, 16 * KEPT_MAX);
+        clear(&mut self.runs, KEPT_MAX);
+        self.reach = Reach::default();
+    }
+
+    /// Matches the next part.
+    pub fn find(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        part: &Part,
+        stamp: Stamp<'_>,
+    ) -> Result<(), Invalid> {
+        let Self { scratch, gathered, slots, latest_runs, runs, reach, .. } = self;
+        let (first_share, first_run) = (self.shares.len(), runs.len());
+        let (lane, count) = (part.terms.priority as u8, part.batch.len() as u32);
+        let mut listed = self.hits.len();
+        for (event, index) in part.batch.iter().zip(0..) {
+            snapshot.each_match(&event, Some(stamp.offset(index.into())), scratch, |member| {
+                if let Some(subscription) = durable::id_of(member) {
+                    if part.terms.producer != Some(subscription) {
+                        let run = DurableRun { subscription, lane, places: index..index + 1 };
+                        extend(runs, (count > 1).then_some(&mut *latest_runs), run);
+                        reach.durable += 1;
+                    }
+                    return;
                 }
-                let share = &mut shares[slot as usize];
-                if share.hits.is_empty() && share.unlisted.is_empty() {
+                let Member { slot, version } = member.into();
+                if gathered.len() <= slot as usize {
+                    gathered.resize_with(slot as usize + 1, Gathered::default);
+                }
+                let own = &mut gathered[slot as usize];
+                if own.hits.is_empty() && own.unlisted.is_empty() {
                     slots.push(slot);
                 }
-                share.hits.push(Hit { index: index as u32, version });
+                own.hits.push(Hit { index, version });
                 listed += 1;
             });
             if listed > HITS_MAX {
-                slots.iter().for_each(|slot| shares[*slot as usize].unlist());
-                listed = 0;
+                reach.live +=
+                    slots.iter().map(|slot| gathered[*slot as usize].unlist()).sum::<u64>();
+                listed = self.hits.len();
+            }
+            if runs.len() > DURABLE_RUNS_MAX {
+                break;
             }
         }
+        for slot in slots.drain(..) {
+            let Gathered { hits, unlisted } = &mut gathered[slot as usize];
+            let range = self.hits.len()..self.hits.len() + hits.len();
+            reach.live += hits.len() as u64;
+            self.hits.extend_from_slice(hits);
+            clear(hits, KEPT_MAX);
+            self.shares.push((slot, range, std::mem::take(unlisted)));
+        }
+        if !latest_runs.is_empty() {
+            latest_runs.clear();
+            latest_runs.shrink_to(KEPT_MAX);
+            runs[first_run..].sort_by_key(|run| run.subscription);
+        }
+        if let Some(subscription) = part.terms.producer.filter(|_| part.is_for_producer) {
+            runs.push(DurableRun { subscription, lane: row::NOTICES, places: 0..count });
+        }
+        self.parts.push((first_share..self.shares.len(), first_run..runs.len()));
+        if runs.len() > DURABLE_RUNS_MAX {
+            let (what, unit) = ("the batch", "matches of durable subscriptions");
+            return Err(Invalid::TooLarge { what, limit: DURABLE_RUNS_MAX, unit });
+        }
+        Ok(())
     }
 
-    pub fn offer(&mut self, commit: &Commit, entry: &Arc<Entry>, metrics: &Metrics) {
-        if self.slots.is_empty() {
-            return;
-        }
-        let parcel = Parcel::new(Arc::clone(entry), Source::Live { shared: self.slots.len() > 1 });
-        for slot in &self.slots {
-            let Some(outbox) = commit.outbox(*slot) else { continue };
-            let share = &self.shares[*slot as usize];
-            let (waker, fell_behind) = outbox.offer(&parcel, &share.hits, &share.unlisted);
-            self.wakers.extend(waker);
-            if fell_behind {
-                metrics.fallbacks.inc();
-            }
-        }
+    pub fn reach(&self) -> Reach {
+        self.reach
+    }
+
+    /// Each session's slot, hits and unlisted counts.
+    pub fn shares(&mut self, part: usize) -> impl Iterator<Item = (u32, &[Hit], Counts)> {
+        self.shares[self.parts[part].0.clone()].iter_mut().map(|(slot, hits, unlisted)| {
+            (*slot, &self.hits[hits.clone()], std::mem::take(unlisted))
+        })
+    }
+
+    /// Those of one subscription lie together, in order.
+    pub fn durable_runs(&self, part: usize) -> &[DurableRun] {
+        &self.runs[self.parts[part].1.clone()]
     }
 
     /// Waking may take a system call, so it is done after the lock is given up.
@@ -84,10 +152,26 @@ impl Fanout {
     }
 }
 
-impl Share {
-    fn unlist(&mut self) {
-        for hit in std::mem::take(&mut self.hits) {
-            *self.unlisted.entry(hit.version).or_default() += 1;
+/// Adds a run, to the end of its subscription's latest if it follows on from that.
+fn extend(runs: &mut Vec<DurableRun>, latest: Option<&mut HashMap<u64, usize>>, run: DurableRun) {
+    if let Some(latest) = latest {
+        let at = latest.entry(run.subscription).or_insert(runs.len());
+        if let Some(before) =
+            runs.get_mut(*at).filter(|before| before.places.end == run.places.start)
+        {
+            before.places.end = run.places.end;
+            return;
         }
+        *at = runs.len();
+    }
+    runs.push(run);
+}
+
+impl Gathered {
+    /// Gives how many there were.
+    fn unlist(&mut self) -> u64 {
+        let hits = std::mem::take(&mut self.hits);
+        hits.iter().for_each(|hit| *self.unlisted.entry(hit.version).or_default() += 1);
+        hits.len() as u64
     }
 }

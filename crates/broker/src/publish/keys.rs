@@ -1,66 +1,165 @@
 //! What makes a publish a repeat: its idempotency key, or an event's source and id, on one topic.
 
-use hashbrown::{HashMap, HashSet};
+use super::memory::{Answer, KeyMemory, Spot};
+use super::{Part, Published};
+use crate::Core;
+use crate::commit::Commit;
+use hashbrown::HashSet;
 use sha2::{Digest, Sha256};
 use tidings_event::Batch;
-use tidings_store::{Answer, Key};
 
 /// A digest that nobody can make collide, since a collision would drop another's event.
-fn digest(parts: &[&str]) -> Key {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.len() as u64).to_le_bytes());
-        hash.update(part);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key(pub [u8; 16]);
+
+impl Key {
+    pub fn of(parts: &[&str]) -> Self {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        let mut key = Self([0; 16]);
+        key.0.copy_from_slice(&hash.finalize()[..16]);
+        key
     }
-    let mut key = Key([0; 16]);
-    key.0.copy_from_slice(&hash.finalize()[..16]);
-    key
 }
 
-pub(super) struct Keys {
-    pub request: Option<Key>,
-    /// Of the events that have one and are the first in the batch to have it, with their places.
+/// The keys of one request, on its way to being answered.
+#[derive(Debug)]
+pub(crate) struct Keys {
+    request: Option<Key>,
+    /// Of the events that have one and have not been left out, with their places.
     events: Vec<(usize, Key)>,
-    /// The others that have one.
-    repeated_within: Vec<(usize, Key)>,
+    /// The places of those that repeat an earlier one of the same request.
+    repeated_within: Vec<usize>,
+    count: usize,
+    duplicates: usize,
+    /// The id and key of the request's last event, if it was left out.
+    repeated_last: Option<(String, Key)>,
+}
+
+pub(crate) enum Repeats {
+    None,
+    /// The request's key is known.
+    Whole(Answer),
+    /// The events at these places are.
+    Some(HashSet<usize>),
 }
 
 impl Keys {
     pub fn of(batch: &Batch, idempotency_key: Option<&str>) -> Self {
-        let request = idempotency_key.map(|key| digest(&[batch.event(0).topic, key]));
-        let mut keys = Self { request, events: Vec::new(), repeated_within: Vec::new() };
-        let mut seen = HashSet::new();
-        for (index, event) in batch.iter().enumerate().take_while(|_| batch.has_attributes()) {
-            if let Some((id, source)) =
-                event.attributes.get("id").zip(event.attributes.get("source"))
-            {
-                let key = digest(&[event.topic, source, id]);
-                if seen.insert(key) {
-                    keys.events.push((index, key))
-                } else {
-                    keys.repeated_within.push((index, key))
+        let request = idempotency_key.filter(|_| !batch.is_empty());
+        let request = request.map(|key| Key::of(&[batch.event(0).topic, key]));
+        let (mut events, mut repeated_within) = (Vec::new(), Vec::new());
+        if batch.has_attributes() {
+            let mut seen = HashSet::new();
+            for (index, event) in batch.iter().enumerate() {
+                let given = event.attributes.get("id").zip(event.attributes.get("source"));
+                let Some(key) = given.map(|(id, source)| Key::of(&[event.topic, source, id]))
+                else {
+                    continue;
+                };
+                events.push((index, key));
+                if batch.len() > 1 && !seen.insert(key) {
+                    repeated_within.push(index);
                 }
             }
         }
-        keys
+        Self {
+            request,
+            events,
+            repeated_within,
+            count: batch.len(),
+            duplicates: 0,
+            repeated_last: None,
+        }
     }
 
-    /// The places of the events that are repeats, each with its key.
-    pub fn repeats(&self, is_stored: impl Fn(&Key) -> bool) -> HashMap<usize, Key> {
-        let stored = self.events.iter().filter(|(_, key)| is_stored(key));
-        stored.chain(&self.repeated_within).copied().collect()
+    /// The place of the last event that has not been left out.
+    fn last(&self) -> Option<usize> {
+        (self.count - self.duplicates).checked_sub(1)
     }
 
-    /// What the store is to remember, for a request of `count` events that ends at place `last`.
-    pub fn with_answers(self, last: usize, count: usize, last_id: &str) -> Vec<(Key, Answer)> {
-        let answer = |index: usize, count: usize, id| Answer {
-            sequence: index as u64,
-            count: count as u32,
-            id,
+    pub fn last_id(&self, core: &Core, parts: &[Part]) -> Option<String> {
+        let mut index = self.last()?;
+        let part = parts.iter().find(|part| {
+            index.checked_sub(part.batch.len()).map(|later| index = later).is_none()
+        })?;
+        let own = part.batch.has_attributes().then(|| part.batch.event(index).attributes.get("id"));
+        Some(own.flatten().map_or_else(|| core.id(part.number + index as u64), str::to_owned))
+    }
+
+    #[inline]
+    pub fn find_repeats(&mut self, memory: &KeyMemory, now_us: i64) -> Repeats {
+        if let Some(first) = self.request.and_then(|key| memory.recall(&key, now_us)) {
+            return Repeats::Whole(first.clone());
+        }
+        if self.events.is_empty() {
+            return Repeats::None;
+        }
+        let known = self.events.iter().filter(|(_, key)| memory.recall(key, now_us).is_some());
+        let places: HashSet<usize> =
+            known.map(|(index, _)| *index).chain(self.repeated_within.drain(..)).collect();
+        if places.is_empty() { Repeats::None } else { Repeats::Some(places) }
+    }
+
+    /// Notes that the events at `places` are left out. `last_id` is from before.
+    pub fn leave_out(&mut self, places: &HashSet<usize>, last_id: Option<&str>) {
+        if let Some(&(index, key)) = self.events.last()
+            && Some(index) == self.last()
+            && places.contains(&index)
+        {
+            self.repeated_last.get_or_insert((last_id.unwrap_or_default().into(), key));
+        }
+        let mut gone = 0;
+        self.events.retain_mut(|(index, _)| {
+            let goes = places.contains(&*index);
+            gone += usize::from(goes);
+            *index -= if goes { 0 } else { gone };
+            !goes
+        });
+        self.duplicates += gone;
+    }
+
+    /// Remembers the keys and gives the answer, once `spot` can say where each place's event went.
+    #[inline]
+    pub fn remember(
+        self,
+        core: &Core,
+        commit: &mut Commit,
+        spot: impl Fn(usize) -> Spot,
+        last_id: Option<String>,
+        arrival_us: i64,
+        is_durable: bool,
+    ) -> Published {
+        let can_fail = is_durable || commit.is_holding_back();
+        let is_durable = is_durable && !commit.is_refusing();
+        let Commit { keys: memory, open, .. } = commit;
+        let mut add = |memory: &mut KeyMemory, key, answer| {
+            memory.add(key, answer, arrival_us, is_durable.then_some(&mut open.edits));
+            if can_fail {
+                open.keys.push(key);
+            }
         };
-        let events = self.events.into_iter().map(|(index, key)| (key, answer(index, 1, None)));
-        events
-            .chain(self.request.map(|key| (key, answer(last, count, Some(last_id.into())))))
-            .collect()
+        let mut last = last_id.zip(self.last().map(&spot));
+        for (index, key) in self.events {
+            add(memory, key, Answer { spot: spot(index), count: 1, id: None });
+        }
+        if let Some((id, key)) = self.repeated_last {
+            last = memory.recall(&key, arrival_us).map(|first| (id, first.spot)).or(last);
+        }
+        if let Some((key, (id, spot))) = self.request.zip(last.as_ref()) {
+            add(
+                memory,
+                key,
+                Answer { spot: *spot, count: self.count as u32, id: Some(id[..].into()) },
+            );
+        }
+        if self.duplicates > 0 {
+            core.metrics.duplicates.inc_by(self.duplicates as u64);
+        }
+        let last = last.map(|(id, spot)| (id, spot.place(core)));
+        Published { count: self.count, duplicates: self.duplicates, last, ..Published::default() }
     }
 }

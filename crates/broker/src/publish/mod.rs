@@ -1,19 +1,34 @@
-//! The way of a batch: match it, leave out repeats, append it, and queue it.
+//! A client's publish: what it may ask for, and how it is answered.
 
 mod fanout;
 mod keys;
+mod memory;
+mod parts;
 
-use crate::limits::IDEMPOTENCY_KEY_BYTES_MAX;
-use crate::{Core, Error, now_us};
-use fanout::Fanout;
-use keys::Keys;
-use std::cell::RefCell;
-use std::sync::Arc;
-use tidings_event::{Batch, Invalid, Stamp};
-use tidings_store::{Append, Key};
+pub(crate) use fanout::{DurableRun, Fanout};
+pub(crate) use keys::{Key, Keys, Repeats};
+pub(crate) use memory::{KeyMemory, Spot};
+pub(crate) use parts::{EXPIRY, Part, Sender, split};
 
-thread_local! {
-    static FANOUT: RefCell<Fanout> = RefCell::default();
+use crate::limits::{DURATION_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
+use crate::transaction::Transaction;
+use crate::{Broker, Error, Pending, feedback, later, units};
+use serde::Serialize;
+use tidings_event::time::parse_instant;
+use tidings_event::{Batch, EventBuf, Invalid};
+
+/// What a publisher can ask for, as it wrote it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PublishOptions<'a> {
+    pub idempotency_key: Option<&'a str>,
+    /// The name of the client's class.
+    pub class: Option<&'a str>,
+    pub priority: Option<&'a str>,
+    pub ttl: Option<&'a str>,
+    pub delay: Option<&'a str>,
+    pub at: Option<&'a str>,
+    pub feedback: bool,
+    pub report: bool,
 }
 
 /// The answer to a publish.
@@ -23,8 +38,26 @@ pub struct Published {
     pub count: usize,
     /// How many of them were not stored again.
     pub duplicates: usize,
-    /// The id and the position of the last event.
-    pub last: Option<(String, String)>,
+    /// The id and the place of the last event.
+    pub last: Option<(String, Place)>,
+    /// The topic on which feedback and reports come.
+    pub feedback: Option<String>,
+    /// If a report was asked for.
+    pub subscribers: Option<Reach>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Place {
+    Position(String),
+    /// The time at which it will be published.
+    Due(String),
+}
+
+/// The subscriptions that events were queued for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Reach {
+    pub live: u64,
+    pub durable: u64,
 }
 
 impl Published {
@@ -34,106 +67,79 @@ impl Published {
     }
 }
 
-/// One publish, which takes a second attempt if it turns out to have repeats.
-struct Request<'a> {
-    key: Option<&'a str>,
-    count: usize,
-    duplicates: usize,
-    /// The id and key of the last event, if it was left out as a repeat.
-    repeated_last: Option<(String, Key)>,
+impl Broker {
+    /// Stores all of a batch or none, and queues it for its subscribers. It waits for none of them.
+    pub fn publish(
+        &self,
+        mut batch: Batch,
+        options: PublishOptions<'_>,
+    ) -> Result<Pending<Published>, Error> {
+        let core = &*self.core;
+        let key = options.idempotency_key;
+        if key.is_some_and(|key| key.len() > IDEMPOTENCY_KEY_BYTES_MAX) {
+            Err(Invalid::too_many_bytes("the idempotency key", IDEMPOTENCY_KEY_BYTES_MAX))?;
+        }
+        let mut transaction = Transaction::new(core);
+        let class = options.class.map(|name| core.catalogue.class(name)).transpose()?.flatten();
+        let mut sender = Sender { class, ..Sender::default() };
+        let due_us = options.due_us(transaction.time_us)?;
+        batch = options.set_attributes(batch, due_us.unwrap_or(0).max(transaction.time_us))?;
+        if let Some(due_us) = due_us {
+            return later::schedule(core, batch, sender, key, due_us);
+        }
+        let mut topic = None;
+        if options.feedback || options.report {
+            topic = Some(feedback::ask(core, &mut batch, &mut sender, &options)?);
+        }
+        transaction.add_published(batch, sender, key);
+        let staged = transaction.stage()?;
+        let mut answer = staged.published;
+        // Any subscriber could repeat an event's source and id, but only its publisher knows the key.
+        answer.feedback = topic.filter(|_| answer.duplicates == 0 || key.is_some());
+        answer.subscribers = (options.report && answer.duplicates == 0).then_some(staged.reach);
+        Ok(Pending { answer, ticket: staged.ticket })
+    }
 }
 
-enum Attempt {
-    Done(Published),
-    /// The batch without its repeats, to be tried again.
-    Without(Batch),
-}
-
-pub(crate) fn publish(
-    core: &Core,
-    mut batch: Batch,
-    key: Option<&str>,
-) -> Result<Published, Error> {
-    if key.is_some_and(|key| key.len() > IDEMPOTENCY_KEY_BYTES_MAX) {
-        Err(Invalid::too_many_bytes("the idempotency key", IDEMPOTENCY_KEY_BYTES_MAX))?;
-    }
-    let mut request = Request { key, count: batch.len(), duplicates: 0, repeated_last: None };
-    let published = loop {
-        if batch.is_empty() {
-            break request.answer(core, None);
+impl PublishOptions<'_> {
+    fn due_us(&self, now_us: i64) -> Result<Option<i64>, Error> {
+        let refuse = |detail: &str| Err(Error::Request(detail.into()));
+        let due_us = match (self.delay, self.at) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => return refuse("give `delay` or `at`, not both"),
+            (Some(delay), None) => now_us + units::delay_us("delay", delay)?,
+            (None, Some(at)) => match parse_instant(at) {
+                Some(time) => time.as_microsecond().max(0),
+                None => {
+                    return refuse("`at` must be an RFC 3339 time, such as 2030-01-01T09:00:00Z");
+                }
+            },
+        };
+        if due_us - now_us > DURATION_MAX.as_micros() as i64 {
+            return refuse("`at` is more than the limit of 36500d ahead");
         }
-        batch.shrink_to_fit();
-        match FANOUT.with_borrow_mut(|fanout| request.attempt(core, fanout, batch))? {
-            Attempt::Done(published) => break published,
-            Attempt::Without(rest) => batch = rest,
+        if self.feedback || self.report {
+            return refuse(
+                "an event that is published for later can't ask for feedback or a report",
+            );
         }
-    };
-    if published.duplicates > 0 {
-        core.metrics.duplicates.inc_by(published.duplicates as u64);
-    }
-    Ok(published)
-}
-
-impl Request<'_> {
-    /// Repeats are rare and are only known for sure under the lock, so the batch is matched as if
-    /// it had none.
-    fn attempt(
-        &mut self,
-        core: &Core,
-        fanout: &mut Fanout,
-        batch: Batch,
-    ) -> Result<Attempt, Error> {
-        let keys = Keys::of(&batch, self.key);
-        let (number, time_us) = (core.take_numbers(batch.len()), now_us());
-        let stamp = Stamp { origin: &core.origin, number, sequence: 0, time_us };
-        let last = batch.len() - 1;
-        let own_id = batch.event(last).attributes.get("id");
-        let last_id = own_id.map_or_else(|| stamp.offset(last as u64).id(), str::to_owned);
-
-        // The snapshot is held until the batch is committed: `changes` relies on that.
-        let snapshot = core.index.snapshot();
-        fanout.find(&snapshot, &batch, stamp);
-        let mut commit = core.commit.lock();
-        if commit.is_closed() {
-            return Err(Error::Unavailable);
-        }
-        if let Some(first) = keys.request.and_then(|key| commit.writer.recall(&key, time_us)) {
-            let last = first.id.map(|id| (id.into(), core.position(first.sequence)));
-            let count = first.count as usize;
-            return Ok(Attempt::Done(Published { count, duplicates: count, last }));
-        }
-        let repeats = keys.repeats(|key| commit.writer.recall(key, time_us).is_some());
-        if !repeats.is_empty() {
-            drop((commit, snapshot));
-            if let Some(key) = repeats.get(&last) {
-                self.repeated_last.get_or_insert((last_id, *key));
-            }
-            self.duplicates += repeats.len();
-            let mut rest = Batch::default();
-            let kept = batch.iter().enumerate().filter(|(index, _)| !repeats.contains_key(index));
-            kept.for_each(|(_, event)| rest.push_trusted(event));
-            return Ok(Attempt::Without(rest));
-        }
-
-        let keys = keys.with_answers(last, self.count, &last_id);
-        let append = Append { batch, origin: Arc::clone(&core.origin), number, time_us, keys };
-        let entry = commit.writer.append(append).map_err(|_| Error::Unavailable)?;
-        commit.next = entry.end();
-        fanout.offer(&commit, &entry, &core.metrics);
-        drop((commit, snapshot));
-        fanout.wake();
-
-        core.metrics.published.inc_by(entry.batch.len() as u64);
-        core.metrics.published_bytes.inc_by(entry.batch.records().len() as u64);
-        Ok(Attempt::Done(self.answer(core, Some((last_id, entry.end() - 1)))))
+        Ok(Some(due_us))
     }
 
-    /// `stored` is the id and sequence of the last event that was stored just now.
-    fn answer(&mut self, core: &Core, stored: Option<(String, u64)>) -> Published {
-        let first_time =
-            |(id, key)| Some((id, core.commit.lock().writer.recall(&key, now_us())?.sequence));
-        let last = self.repeated_last.take().and_then(first_time).or(stored);
-        let last = last.map(|(id, sequence)| (id, core.position(sequence)));
-        Published { count: self.count, duplicates: self.duplicates, last }
+    /// Writes `priority` and `ttl` into each event, where subscribers and filters see them.
+    fn set_attributes(&self, batch: Batch, start_us: i64) -> Result<Batch, Error> {
+        if self.priority.is_none() && self.ttl.is_none() {
+            return Ok(batch);
+        }
+        let priority = self.priority.map(units::priority).transpose()?;
+        let ttl_us = self.ttl.map(|ttl| units::duration_us("ttl", ttl)).transpose()?;
+        let expiry = ttl_us.map(|ttl_us| units::time_text(start_us + ttl_us));
+        let mut changed = Batch::default();
+        for mut event in batch.iter().map(EventBuf::from) {
+            priority.iter().for_each(|given| event.attributes.set_text("priority", given.name()));
+            expiry.iter().for_each(|time| event.attributes.set_text(EXPIRY, time));
+            changed.push(event.as_event())?;
+        }
+        Ok(changed)
     }
 }

@@ -1,13 +1,16 @@
 //! Handing a session's events to its gateway: replays first, then the queue, then any backlog.
 
 use super::Session;
-use super::gap::Gap;
-use super::scan::{Scanner, Step};
+use super::scan::Scanner;
+use crate::gap::{self, Gap};
+use crate::notice;
 use crate::outbox::Next;
-use crate::parcel::{Delivery, Hit, Source};
+use crate::parcel::{Delivery, Hit, Parcel, Source};
 use hashbrown::HashMap;
 use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use tidings_store::{Entry, Terms};
 
 impl Session {
     /// Waits until there is something to [`Self::take`], or gives `false` if there never will be.
@@ -99,7 +102,12 @@ impl Session {
     }
 
     fn queue_gap(&mut self, gap: Gap, version: u32, next: u64) {
-        self.queue.push(gap.parcel(&self.broker.core, next), &[Hit { index: 0, version }]);
+        let core = &self.broker.core;
+        let (batch, run) = (notice::one(gap::TOPIC, gap::TYPE, &gap.data()), Arc::clone(&core.run));
+        let (terms, number, time_us) = (Terms::default(), core.take_numbers(1), core.now_us());
+        let entry =
+            Entry { batch, run, terms, number, time_us, sequence: next - 1, arrival_us: time_us };
+        self.queue.push(Parcel::new(Arc::new(entry), Source::Gap), &[Hit { index: 0, version }]);
     }
 
     /// Takes one step of the first replay.
@@ -110,12 +118,9 @@ impl Session {
         if replay.gap.is_none() && !replay.sequences.is_empty() {
             let mut scanner = scanner.unwrap_or_else(|| Scanner::of([(replay.version, selection)]));
             let Range { start, end } = replay.sequences;
-            match scanner.step(&*self.broker.core.log, start..end, |_, _| true, &mut self.queue) {
-                Step::Reached(next) => replay.sequences.start = next,
-                Step::Dropped(first) => {
-                    replay.sequences.start = first.min(end);
-                    replay.gap = Some(Gap::Retention { at_most: Some(first.min(end) - start) });
-                }
+            match scanner.step(&self.broker.core.log, start..end, |_, _| true, &mut self.queue) {
+                Ok(next) => replay.sequences.start = next,
+                Err(_) => (replay.sequences.start, replay.gap) = (end, Some(Gap::Damage)),
             }
             self.replay_scanner = Some(scanner).filter(|_| !replay.sequences.is_empty());
         }
@@ -137,11 +142,14 @@ impl Session {
             versions.get(version).is_some_and(|one| one.sequences.contains(&sequence))
         };
         self.queue.hits.clear();
-        match scanner.step(&*self.broker.core.log, sequences, applies, &mut self.queue) {
-            Step::Reached(next) => {
-                self.outbox.with_backlog(|backlog| backlog.advance(next, &self.queue.hits))
-            }
-            Step::Dropped(first) => self.report_missed(first),
+        let first_kept = self.broker.core.log.holdings().values().map(|held| held.kept_from).max();
+        if let Some(first) = first_kept.filter(|first| *first > sequences.start) {
+            return self.report_missed(first);
+        }
+        let end = sequences.end;
+        match scanner.step(&self.broker.core.log, sequences, applies, &mut self.queue) {
+            Ok(next) => self.outbox.with_backlog(|backlog| backlog.advance(next, &self.queue.hits)),
+            Err(_) => self.report_missed(end),
         }
     }
 
@@ -160,7 +168,7 @@ impl Session {
             tracing::warn!(missed = total, "a subscriber fell behind by more than the log holds");
         }
         for (version, count) in by_subscription.into_values() {
-            self.queue_gap(Gap::Slow { count }, version, next);
+            self.queue_gap(Gap::Slow(count), version, next);
         }
     }
 }

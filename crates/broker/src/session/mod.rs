@@ -5,16 +5,16 @@
 //! live or from the log, exactly one version of a subscription decides on it.
 
 mod feed;
-mod gap;
 mod scan;
 mod versions;
 
 use crate::changes::Change;
 use crate::commit::Member;
+use crate::gap::Gap;
 use crate::limits::SUBSCRIPTIONS_MAX;
 use crate::outbox::{Outbox, Queue};
-use crate::{Broker, Error, Selection, Start, now_us, selection};
-use gap::Gap;
+use crate::start::Beginning;
+use crate::{Broker, Error, Selection, Start};
 use scan::Scanner;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -54,7 +54,7 @@ struct Replay {
 impl Session {
     pub(crate) fn open(broker: Broker) -> Self {
         let outbox = Arc::new(Outbox::default());
-        let slot = broker.core.commit.lock().attach(Arc::clone(&outbox));
+        let slot = broker.core.commit.lock().outboxes.attach(Arc::clone(&outbox));
         broker.core.metrics.sessions.inc();
         let (versions, queue, replays, recipients) = Default::default();
         let (replay_scanner, backlog_scanner) = (None, None);
@@ -83,10 +83,10 @@ impl Session {
         if self.versions.selection(id).is_some() {
             return Err(Error::SubscriptionExists(id));
         }
-        self.check_position(start)?;
+        let beginning = start.locate(&self.broker.core, &selection)?;
         let (version, live_from) = self.add(id, selection, None).await?;
         self.broker.core.metrics.subscriptions.inc();
-        Ok(self.plan_replay(version, start, live_from))
+        Ok(self.plan_replay(version, beginning, live_from))
     }
 
     /// Makes this a session of past events only, which ends at the present.
@@ -96,13 +96,13 @@ impl Session {
         selection: Selection,
         start: Start,
     ) -> Result<String, Error> {
-        self.check_position(start)?;
-        let present = self.broker.core.commit.lock().next;
+        let beginning = start.locate(&self.broker.core, &selection)?;
+        let present = self.broker.core.log.released();
         let version = self.versions.reserve();
         self.versions.start(version, id, selection, present);
         self.is_finite = true;
         self.broker.core.metrics.subscriptions.inc();
-        Ok(self.plan_replay(version, start, present))
+        Ok(self.plan_replay(version, beginning, present))
     }
 
     pub fn selection(&self, id: u32) -> Result<Selection, Error> {
@@ -161,44 +161,15 @@ impl Session {
         self.broker.changes.send(change).map_err(|_| Error::Unavailable)
     }
 
-    fn is_ours(&self, incarnation: u64) -> bool {
-        selection::position_prefix(incarnation) == self.broker.core.origin.position_prefix
-    }
-
-    fn check_position(&self, start: Start) -> Result<(), Error> {
-        match start {
-            Start::After { incarnation, sequence }
-                if self.is_ours(incarnation) && sequence >= self.broker.core.log.extent().next =>
-            {
-                Err(Error::Request(
-                    "no event has that position yet; give one that an event had".into(),
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Arranges for the events from `start` until `live_from`, and gives the position before them.
-    fn plan_replay(&mut self, version: u32, start: Start, live_from: u64) -> String {
+    fn plan_replay(
+        &mut self,
+        version: u32,
+        beginning: Option<Beginning>,
+        live_from: u64,
+    ) -> String {
         let core = &self.broker.core;
-        let since = |time_us: i64| {
-            let first = core.log.seek(time_us);
-            let is_cut =
-                core.log.extent().dropped_until_us.is_some_and(|dropped_us| dropped_us >= time_us);
-            (first, is_cut.then_some(Gap::Retention { at_most: None }))
-        };
-        let (first, gap) = match start {
-            Start::Now => (live_from, None),
-            Start::Earliest => (core.log.extent().first, None),
-            Start::Ago(duration) => {
-                since(now_us().saturating_sub(duration.as_micros().try_into().unwrap_or(i64::MAX)))
-            }
-            Start::Time(time) => since(time.as_microsecond()),
-            Start::After { incarnation, sequence } if self.is_ours(incarnation) => {
-                (sequence + 1, None)
-            }
-            Start::After { .. } => (core.log.extent().first, Some(Gap::Restart)),
-        };
+        let (first, gap) = beginning.map_or((live_from, None), |from| (from.sequence, from.gap));
         let first = first.min(live_from);
         if first < live_from || gap.is_some() {
             self.replays.push_back(Replay { version, sequences: first..live_from, gap });

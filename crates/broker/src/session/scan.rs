@@ -1,12 +1,13 @@
 //! Finding a session's events in the log, with an index of its filters alone.
 
 use crate::Selection;
+use crate::log::Log;
 use crate::outbox::Queue;
 use crate::parcel::{Hit, Parcel, Source};
 use hashbrown::HashMap;
 use std::ops::Range;
 use tidings_matcher::{Index, Scratch, TermId};
-use tidings_store::Partition;
+use tidings_store::{Fault, Sieve};
 
 /// One step stops at either of these, so that other connections get their turn.
 const STEP_BYTES: usize = 256 << 10;
@@ -18,14 +19,6 @@ pub(super) struct Scanner {
     /// By version.
     terms: HashMap<u32, TermId>,
     scratch: Scratch,
-}
-
-/// How one step through the log ended.
-pub(super) enum Step {
-    /// The next sequence to look at.
-    Reached(u64),
-    /// The log has dropped everything before this sequence, and so the start of what was asked for.
-    Dropped(u64),
 }
 
 impl Scanner {
@@ -49,27 +42,23 @@ impl Scanner {
         }
     }
 
-    /// Looks at the first few of `sequences`, and queues the matches that `applies` to.
+    /// Looks at the first few of `sequences`, and queues the matches that `applies` to. Gives the
+    /// next sequence to look at.
     pub fn step(
         &mut self,
-        log: &dyn Partition,
+        log: &Log,
         sequences: Range<u64>,
         applies: impl Fn(u32, u64) -> bool,
         queue: &mut Queue,
-    ) -> Step {
-        let entries = log.read(sequences.start, STEP_BYTES);
-        let first = entries.first().map_or(sequences.end, |entry| entry.sequence);
-        if first > sequences.start {
-            return Step::Dropped(first);
-        }
+    ) -> Result<u64, Fault> {
+        let page = log.read(sequences.clone(), STEP_BYTES, &Sieve::default())?;
         let snapshot = self.index.snapshot();
         let (mut next, mut bytes, mut queued) = (sequences.start, 0, 0);
         let mut hits = Vec::new();
-        for entry in entries {
-            while next < sequences.end.min(entry.end())
-                && bytes < STEP_BYTES
-                && queued + hits.len() < STEP_HITS
-            {
+        for entry in page.entries {
+            next = next.max(entry.sequence);
+            let end = sequences.end.min(entry.end());
+            while next < end && bytes < STEP_BYTES && queued + hits.len() < STEP_HITS {
                 let index = (next - entry.sequence) as usize;
                 let stamp = entry.stamp().offset(index as u64);
                 snapshot.each_match(
@@ -90,7 +79,10 @@ impl Scanner {
                 queued += hits.len();
                 hits.clear();
             }
+            if next < end {
+                return Ok(next);
+            }
         }
-        Step::Reached(next)
+        Ok(page.next)
     }
 }

@@ -66,11 +66,13 @@ pub(super) async fn publish(
     let (what, limit) = form.limit();
     let body = body.read(headers, what, limit).await?;
 
-    let answer = sized_work(body.len(), || {
+    let options = tidings_broker::PublishOptions { idempotency_key: key, ..Default::default() };
+    let pending = sized_work(body.len(), || {
         let mut reader = Reader { topic: &topic, content_type, headers, batch: Batch::default() };
         reader.read(form, body)?;
-        Ok::<_, Problem>(Answer::from(gateway.broker.publish(reader.batch, key)?))
+        Ok::<_, Problem>(gateway.broker.publish(reader.batch, options)?)
     })?;
+    let answer = Answer::from(pending.done().await?);
     let is_batch = matches!(form, Form::Batch | Form::Lines);
     Ok(json(
         "application/json",

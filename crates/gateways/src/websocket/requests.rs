@@ -160,7 +160,11 @@ impl Requests<'_> {
     }
 
     fn publish(&self, batch: Batch, key: Option<&str>) -> Result<Outcome, Problem> {
-        Ok(Outcome::Published(self.gateway.broker.publish(batch, key)?.into()))
+        let options = tidings_broker::PublishOptions { idempotency_key: key, ..Default::default() };
+        let pending = self.gateway.broker.publish(batch, options)?;
+        self.gateway.broker.flush();
+        pending.ticket.outcome().transpose()?;
+        Ok(Outcome::Published(pending.answer.into()))
     }
 }
 

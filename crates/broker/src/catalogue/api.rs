@@ -1,0 +1,234 @@
+//! Listing, putting and removing channels, templates and classes. The changes block.
+
+use super::fields::{BUILT_IN, ClassRow, Settings};
+use super::{ChannelFields, ChannelRow, ClassFields, SERVICE, check_name};
+use crate::draft::Draft;
+use crate::limits::CHANNELS_MAX;
+use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES, owned_key};
+use crate::{Broker, Core, Error, units};
+use hashbrown::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tidings_event::topic;
+use tidings_store::{ChannelId, Table};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Channel {
+    pub prefix: String,
+    pub persistent: bool,
+    #[serde(flatten)]
+    pub fields: ChannelFields,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Template {
+    pub name: String,
+    pub persistent: bool,
+    #[serde(flatten)]
+    pub fields: ChannelFields,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Class {
+    pub name: String,
+    #[serde(flatten)]
+    pub fields: ClassFields,
+}
+
+/// A prefix as it is stored, from any way of writing it.
+fn plain_prefix(text: &str) -> Result<&str, Error> {
+    if text == "**" {
+        return Ok("");
+    }
+    let prefix = text.strip_suffix("/**").or(text.strip_suffix('/')).unwrap_or(text);
+    topic::check(prefix)?;
+    Ok(prefix)
+}
+
+fn missing(kind: &str, name: &str) -> Error {
+    Error::NotFound(format!("there is no {kind} {}", units::quoted(name)))
+}
+
+fn check_room<T>(all: &HashMap<String, T>, name: &str, kinds: &str) -> Result<(), Error> {
+    if all.len() >= CHANNELS_MAX && !all.contains_key(name) {
+        return Err(Error::Conflict(format!(
+            "the limit of {CHANNELS_MAX} {kinds} is reached; remove one"
+        )));
+    }
+    Ok(())
+}
+
+/// Brings one row in memory up to the table. Changes that race all end with the table's last word.
+fn refresh<T: DeserializeOwned>(
+    core: &Core,
+    all: &mut HashMap<String, T>,
+    table: Table,
+    name: &str,
+) -> Result<(), Error> {
+    match tables::get(&*core.tables, table, &owned_key(name))? {
+        Some(row) => all.insert(name.into(), row),
+        None => all.remove(name),
+    };
+    Ok(())
+}
+
+fn delete(core: &Core, table: Table, kind: &str, name: &str) -> Result<(), Error> {
+    let mut draft = Draft::begin(core)?;
+    draft.get_bytes(table, &owned_key(name))?.ok_or_else(|| missing(kind, name))?;
+    draft.delete(table, &owned_key(name));
+    draft.write()
+}
+
+impl Broker {
+    fn describe(&self, prefix: &str, row: &ChannelRow) -> Channel {
+        let persistent = row.settings.persistent;
+        let held = self.core.tables.holdings().get(&ChannelId(row.id)).copied().unwrap_or_default();
+        let (events, bytes) = persistent.then_some((held.events, held.bytes)).unzip();
+        let prefix = if prefix.is_empty() { "**" } else { prefix }.into();
+        Channel { prefix, persistent, fields: row.settings.fields(), events, bytes }
+    }
+
+    /// By prefix, after the default one.
+    pub fn channels(&self) -> Vec<Channel> {
+        let channels = self.core.catalogue.channels();
+        let mut prefixes: Vec<&str> =
+            channels.rows.keys().map(|prefix| &**prefix).chain([""]).collect();
+        prefixes.sort_unstable();
+        prefixes.dedup();
+        prefixes
+            .into_iter()
+            .filter_map(|prefix| Some(self.describe(prefix, channels.get(prefix)?)))
+            .collect()
+    }
+
+    pub fn channel(&self, prefix: &str) -> Result<Channel, Error> {
+        let (prefix, channels) = (plain_prefix(prefix)?, self.core.catalogue.channels());
+        Ok(self.describe(prefix, channels.get(prefix).ok_or_else(|| missing("channel", prefix))?))
+    }
+
+    /// The channel that a topic belongs to.
+    pub fn channel_of(&self, topic: &str) -> Result<Channel, Error> {
+        topic::check(topic)?;
+        let channels = self.core.catalogue.channels();
+        let (prefix, row) = channels.covering(topic).next().unwrap_or(("", &channels.default));
+        Ok(self.describe(prefix, row))
+    }
+
+    fn template_settings(&self, name: &str) -> Option<Settings> {
+        Settings::built_in(name).or_else(|| self.core.catalogue.templates.read().get(name).cloned())
+    }
+
+    fn settle(&self, mut fields: ChannelFields) -> Result<Settings, Error> {
+        let name = fields.template.take().unwrap_or_else(|| BUILT_IN[0].into());
+        let template = self.template_settings(&name).ok_or_else(|| {
+            Error::Request(format!(
+                "there is no template {}; use `persistent`, `volatile` or one that was defined",
+                units::quoted(&name)
+            ))
+        })?;
+        template.with(name, fields)
+    }
+
+    pub fn put_channel(&self, prefix: &str, fields: ChannelFields) -> Result<Channel, Error> {
+        let (core, prefix, settings) = (&*self.core, plain_prefix(prefix)?, self.settle(fields)?);
+        check_room(&core.catalogue.channels().rows, prefix, "channels")?;
+        let mut draft = Draft::begin(core)?;
+        let old: Option<ChannelRow> = draft.get(CHANNELS, &owned_key(prefix))?;
+        let old = old.or_else(|| prefix.is_empty().then(ChannelRow::default));
+        let id = match &old {
+            Some(old) => old.id,
+            None => draft.take_ids("channels", 1)? as u32 + SERVICE.0,
+        };
+        let unchanged = old.filter(|old| old.settings.persistent == settings.persistent);
+        let since = unchanged.map_or((draft.sequence, draft.now_us()), |old| old.since);
+        let row = ChannelRow { id, since, settings };
+        draft.put(CHANNELS, &owned_key(prefix), &row);
+        draft.write()?;
+        refresh(core, &mut core.catalogue.channels.write().rows, CHANNELS, prefix)?;
+        Ok(self.describe(prefix, &row))
+    }
+
+    pub fn delete_channel(&self, prefix: &str) -> Result<(), Error> {
+        let (core, plain) = (&*self.core, plain_prefix(prefix)?);
+        if plain.is_empty() {
+            return self.put_channel(prefix, ChannelFields::default()).map(drop);
+        }
+        delete(core, CHANNELS, "channel", plain)?;
+        refresh(core, &mut core.catalogue.channels.write().rows, CHANNELS, plain)
+    }
+
+    /// By name.
+    pub fn templates(&self) -> Vec<Template> {
+        let mut names: Vec<String> = self.core.catalogue.templates.read().keys().cloned().collect();
+        names.extend(BUILT_IN.map(String::from));
+        names.sort_unstable();
+        names.iter().filter_map(|name| self.template(name).ok()).collect()
+    }
+
+    pub fn template(&self, name: &str) -> Result<Template, Error> {
+        let settings = self.template_settings(name).ok_or_else(|| missing("template", name))?;
+        Ok(Template {
+            name: name.into(),
+            persistent: settings.persistent,
+            fields: settings.fields(),
+        })
+    }
+
+    pub fn put_template(&self, name: &str, fields: ChannelFields) -> Result<Template, Error> {
+        check_template_name(name)?;
+        let (core, settings) = (&*self.core, self.settle(fields)?);
+        check_room(&core.catalogue.templates.read(), name, "templates")?;
+        let mut draft = Draft::begin(core)?;
+        draft.put(TEMPLATES, &owned_key(name), &settings);
+        draft.write()?;
+        refresh(core, &mut core.catalogue.templates.write(), TEMPLATES, name)?;
+        self.template(name)
+    }
+
+    pub fn delete_template(&self, name: &str) -> Result<(), Error> {
+        check_template_name(name)?;
+        delete(&self.core, TEMPLATES, "template", name)?;
+        refresh(&self.core, &mut self.core.catalogue.templates.write(), TEMPLATES, name)
+    }
+
+    /// By name.
+    pub fn classes(&self) -> Vec<Class> {
+        let mut names: Vec<String> = self.core.catalogue.classes.read().keys().cloned().collect();
+        names.sort_unstable();
+        names.iter().filter_map(|name| self.class(name).ok()).collect()
+    }
+
+    pub fn class(&self, name: &str) -> Result<Class, Error> {
+        let fields = self.core.catalogue.classes.read().get(name).map(ClassRow::fields);
+        Ok(Class { name: name.into(), fields: fields.ok_or_else(|| missing("class", name))? })
+    }
+
+    pub fn put_class(&self, name: &str, fields: ClassFields) -> Result<Class, Error> {
+        check_name(name)?;
+        let (core, row) = (&*self.core, ClassRow::of(fields)?);
+        check_room(&core.catalogue.classes.read(), name, "classes")?;
+        let mut draft = Draft::begin(core)?;
+        draft.put(CLASSES, &owned_key(name), &row);
+        draft.write()?;
+        refresh(core, &mut core.catalogue.classes.write(), CLASSES, name)?;
+        self.class(name)
+    }
+
+    pub fn delete_class(&self, name: &str) -> Result<(), Error> {
+        delete(&self.core, CLASSES, "class", name)?;
+        refresh(&self.core, &mut self.core.catalogue.classes.write(), CLASSES, name)
+    }
+}
+
+fn check_template_name(name: &str) -> Result<(), Error> {
+    if BUILT_IN.contains(&name) {
+        let detail =
+            format!("the template `{name}` is built in and can't be changed; define another");
+        return Err(Error::Conflict(detail));
+    }
+    check_name(name)
+}

@@ -1,0 +1,185 @@
+//! Channels, the templates that they are cloned from, and the classes of clients. They are few, and
+//! all in memory. A change is in force once it is written.
+
+mod api;
+mod fields;
+
+pub use api::{Channel, Class, Template};
+pub use fields::{ChannelFields, ClassFields};
+pub(crate) use fields::{check_name, check_notes};
+
+use crate::log::VOLATILE;
+use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES};
+use crate::{Error, Selection, units};
+use fields::{ClassRow, Settings};
+use hashbrown::HashMap;
+use parking_lot::{RwLock, RwLockReadGuard};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use tidings_store::{ChannelId, Holdings, Partition, Priority, Retention, Retentions, Table};
+
+const DEFAULT: ChannelId = ChannelId(0);
+/// Of the topics that start with `$`.
+const SERVICE: ChannelId = ChannelId(1);
+const SERVICE_RETENTION: Retention =
+    Retention { age: Duration::from_hours(7 * 24), bytes: 64 << 20 };
+
+/// What a channel means for an event.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Quality {
+    pub channel: ChannelId,
+    pub priority: Option<Priority>,
+    pub ttl_us: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct ChannelRow {
+    id: u32,
+    /// The sequence and time from which it has been as persistent, or as volatile, as it is now.
+    since: (u64, i64),
+    settings: Settings,
+}
+
+impl ChannelRow {
+    fn quality(&self) -> Quality {
+        let Settings { persistent, priority, ttl_us, .. } = self.settings;
+        let channel = if persistent { ChannelId(self.id) } else { VOLATILE };
+        Quality { channel, priority: priority.map(|priority| priority.0), ttl_us }
+    }
+}
+
+/// By prefix. The default channel's is empty.
+#[derive(Debug, Default)]
+pub(crate) struct Channels {
+    rows: HashMap<String, ChannelRow>,
+    /// Stands in while the default channel has no row.
+    default: ChannelRow,
+}
+
+/// A topic, then each shorter prefix of whole levels, and last the empty one.
+fn prefixes(topic: &str) -> impl Iterator<Item = &str> {
+    let shorter = |prefix: &&'_ str| prefix.rfind('/').or((!prefix.is_empty()).then_some(0));
+    std::iter::successors(Some(topic), move |prefix| shorter(prefix).map(|end| &topic[..end]))
+}
+
+impl Channels {
+    fn get(&self, prefix: &str) -> Option<&ChannelRow> {
+        self.rows.get(prefix).or(prefix.is_empty().then_some(&self.default))
+    }
+
+    /// The channels whose prefixes a topic has, the longest first.
+    fn covering<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, &'a ChannelRow)> {
+        prefixes(topic).filter_map(|prefix| Some((prefix, self.get(prefix)?)))
+    }
+
+    #[inline]
+    pub fn quality(&self, topic: &str) -> Quality {
+        if topic.starts_with('$') {
+            Quality { channel: SERVICE, ..Quality::default() }
+        } else if self.rows.is_empty() {
+            Quality { channel: DEFAULT, ..Quality::default() }
+        } else {
+            self.covering(topic).next().map_or_else(Quality::default, |(_, row)| row.quality())
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Catalogue {
+    channels: RwLock<Channels>,
+    templates: RwLock<HashMap<String, Settings>>,
+    classes: RwLock<HashMap<String, ClassRow>>,
+}
+
+fn load_all<T: DeserializeOwned>(
+    stored: &dyn Partition,
+    table: Table,
+) -> Result<HashMap<String, T>, Error> {
+    let mut all = HashMap::new();
+    for rows in tables::pages(stored, table, Vec::new(), None) {
+        for (key, value) in rows? {
+            all.insert(tables::owned_name(&key), tables::decode(table, &value)?);
+        }
+    }
+    Ok(all)
+}
+
+impl Catalogue {
+    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+        Ok(Self {
+            channels: RwLock::new(Channels {
+                rows: load_all(stored, CHANNELS)?,
+                ..Channels::default()
+            }),
+            templates: RwLock::new(load_all(stored, TEMPLATES)?),
+            classes: RwLock::new(load_all(stored, CLASSES)?),
+        })
+    }
+
+    pub fn channels(&self) -> RwLockReadGuard<'_, Channels> {
+        self.channels.read()
+    }
+
+    /// The priority of a class.
+    pub fn class(&self, name: &str) -> Result<Option<Priority>, Error> {
+        match self.classes.read().get(name) {
+            Some(class) => Ok(class.priority.map(|priority| priority.0)),
+            None => Err(Error::Request(format!(
+                "there is no class {}; define it with PUT /v1/classes/NAME, or name none",
+                units::quoted(name)
+            ))),
+        }
+    }
+
+    pub fn retentions(&self) -> Retentions {
+        let channels = self.channels.read();
+        let persistent = channels.rows.values().filter(|row| row.settings.persistent);
+        let own = persistent.map(|row| (ChannelId(row.id), row.settings.retention()));
+        Retentions {
+            by_channel: own.chain([(SERVICE, SERVICE_RETENTION)]).collect(),
+            otherwise: channels.get("").unwrap_or(&channels.default).settings.retention(),
+        }
+    }
+
+    /// Keeps in `holdings` only the channels that may have had wanted events. `predates` says, of
+    /// the sequence and time at which a channel took over its topics, whether that was before them all.
+    pub fn retain_sources(
+        &self,
+        holdings: &mut Holdings,
+        wanted: &Selection,
+        predates: impl Fn(u64, i64) -> bool,
+    ) {
+        let (fixed, has_wildcard) = wanted.fixed_prefix();
+        if fixed.starts_with("$tidings") {
+            return holdings.retain(|id, _| *id == SERVICE);
+        } else if fixed.starts_with('$') {
+            // Feedback is kept with the event that it answers.
+            return;
+        }
+        let channels = self.channels.read();
+        let is_below = |prefix: &str| has_wildcard && prefixes(prefix).any(|above| above == fixed);
+        let mut sources: Vec<&ChannelRow> = channels
+            .rows
+            .iter()
+            .filter(|(prefix, _)| is_below(prefix))
+            .map(|(_, row)| row)
+            .collect();
+        for (_, row) in channels.covering(&fixed) {
+            sources.push(row);
+            if predates(row.since.0, row.since.1) {
+                break;
+            }
+        }
+        let may_be_volatile =
+            |row: &&ChannelRow| !row.settings.persistent || !predates(row.since.0, row.since.1);
+        let is_known =
+            |id: ChannelId| id == DEFAULT || channels.rows.values().any(|row| row.id == id.0);
+        holdings.retain(|id, _| match *id {
+            SERVICE => false,
+            VOLATILE => sources.iter().any(may_be_volatile),
+            // Nothing says which topics a removed channel had.
+            id => sources.iter().any(|row| row.id == id.0) || !is_known(id),
+        });
+    }
+}

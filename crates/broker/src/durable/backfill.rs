@@ -1,0 +1,145 @@
+//! Adding past events to queues, for subscriptions that start in the past or are rewound.
+//!
+//! A subscription's row says that this is to be done until it has been, and holds its queue shut
+//! meanwhile. So after a crash it is simply done again.
+
+use super::fields::{Definition, Progress};
+use super::queue::stored_progress;
+use super::row::add_runs;
+use super::{refresh, stored};
+use crate::draft::Draft;
+use crate::gap::Gap;
+use crate::publish::DurableRun;
+use crate::start::Beginning;
+use crate::tables::{SUBSCRIPTIONS, owned_key};
+use crate::transaction::Transaction;
+use crate::{Core, Error, commit};
+use tidings_matcher::{Index, Scratch};
+use tidings_store::{Entry, Sieve};
+
+/// Matches that are gathered before they are written.
+const RUNS_MAX: usize = 64 << 10;
+
+/// Goes on with what a crash or a fault left unfinished.
+pub(crate) fn resume(core: &Core) -> Result<(), Error> {
+    core.durables.backfills.try_lock().map_or(Ok(()), |mut names| run(core, &mut names))
+}
+
+pub(super) fn tell_of_gap(core: &Core, name: &str, beginning: Beginning) -> Result<(), Error> {
+    beginning.gap.map_or(Ok(()), |gap| queue_gap(core, name, gap))
+}
+
+fn queue_gap(core: &Core, name: &str, gap: Gap) -> Result<(), Error> {
+    let queue = core.durables.open(core, name)?;
+    let queued = queue.visit(core)?.run(true, |visit| {
+        visit.queue_gap(gap);
+        Ok(())
+    });
+    queued.map(drop)
+}
+
+/// Fills the queues of the subscriptions with these names, in one pass, and then clears the list.
+pub(super) fn run(core: &Core, names: &mut Vec<String>) -> Result<(), Error> {
+    let mut due = Vec::new();
+    for name in names.iter() {
+        due.extend(stored(core, name)?.and_then(|row| Some((name.clone(), row.backfill?, row))));
+    }
+    if let Some(first) = due.iter().map(|(_, first, _)| *first).min() {
+        for (name, _, definition) in &due {
+            reopen(core, name, definition.id)?;
+        }
+        let damage = scan(core, first, &due)?;
+        let mut draft = Draft::begin(core)?;
+        for (name, _, Definition { id, .. }) in &due {
+            if let Some(now) = draft
+                .get::<Definition>(SUBSCRIPTIONS, &owned_key(name))?
+                .filter(|now| now.id == *id)
+            {
+                draft.put(SUBSCRIPTIONS, &owned_key(name), &Definition { backfill: None, ..now });
+            }
+        }
+        draft.write()?;
+        for (name, ..) in due.iter().filter(|(_, first, _)| *first < damage) {
+            queue_gap(core, name, Gap::Damage)?;
+        }
+        refresh(core, &due.into_iter().map(|(name, _, row)| (name, row.id)).collect::<Vec<_>>())?;
+    }
+    *names = Vec::new();
+    Ok(())
+}
+
+/// Has a queue that was read before be read from its first row again.
+fn reopen(core: &Core, name: &str, id: u64) -> Result<(), Error> {
+    if core.durables.in_use(id).is_some() || stored_progress(core, id)? != Progress::default() {
+        let queue = core.durables.open(core, name)?;
+        queue.visit(core)?.run(true, |visit| visit.start_from_the_beginning())?;
+    }
+    Ok(())
+}
+
+/// Adds the matches from `first` until now. Gives the end of the last damage that it met, or 0.
+fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u64, Error> {
+    let (index, mut scratch) = (Index::with_states(core.states.clone()), Scratch::default());
+    let mut sieve = Sieve::default();
+    index.change(|editor| {
+        due.iter().zip(0..).try_for_each(|((_, _, definition), place)| {
+            let selection = definition.fields.selection()?;
+            editor.insert(&selection.pattern, &selection.filter, place);
+            sieve = if due.len() == 1 { selection.sieve() } else { Sieve::default() };
+            Ok::<_, Error>(())
+        })
+    })?;
+    // They are all in the broker's index by now, so publishers add whatever comes after this.
+    let (until, barrier, generation) = {
+        let mut commit = core.commit.lock();
+        (commit.end.sequence, commit.barrier(), Some(commit.generation))
+    };
+    commit::wait(core, &barrier)?;
+
+    let (snapshot, mut runs, mut damage) = (index.snapshot(), Vec::new(), 0);
+    let write = |entry: &Entry, runs: &mut Vec<DurableRun>, transaction: &mut Transaction<'_>| {
+        runs.sort_by_key(|run| run.subscription);
+        add_runs(&mut transaction.edits, entry, runs);
+        runs.clear();
+    };
+    let stage = |transaction: &mut Transaction<'_>| {
+        (transaction.generation, transaction.is_idle) = (generation, true);
+        let ticket = transaction.stage()?.ticket;
+        let is_large = transaction.edits.as_bytes().len() > RUNS_MAX;
+        transaction.edits.clear();
+        if is_large { commit::wait(core, &ticket) } else { Ok(()) }
+    };
+    let mut transaction = Transaction::new(core);
+    for page in core.log.pages(first..until, &sieve) {
+        let page = page?;
+        damage = page.damaged.last().map_or(damage, |damaged| damaged.end);
+        for entry in &page.entries {
+            for (event, at) in entry.batch.iter().zip(0_u32..) {
+                let stamp = entry.stamp().offset(at.into());
+                snapshot.each_match(&event, Some(stamp), &mut scratch, |place| {
+                    let (_, first, Definition { id, .. }) = due[place as usize];
+                    if stamp.sequence >= first && entry.terms.producer != Some(id) {
+                        runs.push(DurableRun {
+                            subscription: id,
+                            lane: entry.terms.priority as u8,
+                            places: at..at + 1,
+                        });
+                    }
+                });
+                if runs.len() > RUNS_MAX {
+                    write(entry, &mut runs, &mut transaction);
+                    stage(&mut transaction)?;
+                }
+            }
+            write(entry, &mut runs, &mut transaction);
+            if transaction.edits.as_bytes().len() > 16 * RUNS_MAX {
+                stage(&mut transaction)?;
+            }
+        }
+    }
+    // This also shows that nothing that was staged on the way has been thrown away.
+    transaction.generation = generation;
+    transaction.is_idle = false;
+    commit::wait(core, &transaction.stage()?.ticket)?;
+    Ok(damage)
+}

@@ -1,0 +1,212 @@
+//! One stream or pull that takes a durable subscription's events.
+
+use super::queue::Queue;
+use super::take::{Appetite, Handed, Taken};
+use crate::limits::{IN_FLIGHT_MAX, PULL_BYTES, PULL_EVENTS_MAX, PULL_WAIT_MAX};
+use crate::notice::{self, Audience};
+use crate::parcel::recut;
+use crate::publish::Sender;
+use crate::receipt::{self, Claim, Receipt};
+use crate::{Broker, Core, Error, Events, Ticket};
+use serde_json::json;
+use std::sync::Arc;
+use std::time::Duration;
+use tidings_event::{AttributeKind, AttributesBuf, Batch, Event};
+use tokio::time::{Instant, timeout_at};
+
+/// When it is dropped, the events that it has in flight can be handed out again at once.
+#[derive(Debug)]
+pub struct Consumer {
+    broker: Broker,
+    queue: Arc<Queue>,
+    id: u64,
+    window: usize,
+    /// Its events are acknowledged as they are handed out.
+    is_automatic: bool,
+    is_stream: bool,
+    keeps_flights: bool,
+    /// What it has to wait for before it looks again.
+    unwritten: Option<Ticket>,
+}
+
+impl Broker {
+    /// Streams a subscription, with at most `window` events in flight.
+    pub fn consume(
+        &self,
+        name: &str,
+        window: usize,
+        is_automatic: bool,
+    ) -> Result<Consumer, Error> {
+        if !(1..=IN_FLIGHT_MAX).contains(&window) {
+            return Err(Error::Request(format!("`window` is from 1 to {IN_FLIGHT_MAX}")));
+        }
+        let mut consumer = Consumer::open(self, name)?;
+        (consumer.window, consumer.is_automatic) = (window, is_automatic);
+        (consumer.is_stream, consumer.keeps_flights) = (true, false);
+        consumer.announce(notice::JOINED);
+        Ok(consumer)
+    }
+
+    /// Up to `most` events as soon as there is one, or none after `wait`. It can be cancelled.
+    pub async fn pull(&self, name: &str, most: usize, wait: Duration) -> Result<Events, Error> {
+        if !(1..=PULL_EVENTS_MAX).contains(&most) {
+            return Err(Error::Request(format!("`max` is from 1 to {PULL_EVENTS_MAX}")));
+        } else if wait > PULL_WAIT_MAX {
+            let limit = PULL_WAIT_MAX.as_secs() / 60;
+            return Err(Error::Request(format!("`wait` is over the limit of {limit}m")));
+        }
+        Consumer::open(self, name)?.wait(most, PULL_BYTES, Some(Instant::now() + wait)).await
+    }
+}
+
+impl Consumer {
+    fn open(broker: &Broker, name: &str) -> Result<Self, Error> {
+        let (queue, id) =
+            (broker.core.durables.open(&broker.core, name)?, broker.core.take_connection());
+        queue.usage.lock().consumers += 1;
+        let (is_automatic, is_stream, unwritten) = Default::default();
+        let (broker, window) = (broker.clone(), IN_FLIGHT_MAX);
+        Ok(Self {
+            broker,
+            queue,
+            id,
+            window,
+            is_automatic,
+            is_stream,
+            keeps_flights: true,
+            unwritten,
+        })
+    }
+
+    /// Waits for events, and gives at most `most`, of about `bytes`. It can be cancelled. It fails
+    /// when the subscription is removed or the broker closes.
+    pub async fn next(&mut self, most: usize, bytes: usize) -> Result<Events, Error> {
+        self.wait(most, bytes, None).await
+    }
+
+    /// Ends it, and leaves the events that it has in flight until their timeouts.
+    pub fn finish(mut self) {
+        self.keeps_flights = true;
+    }
+
+    async fn wait(
+        &mut self,
+        events: usize,
+        bytes: usize,
+        until: Option<Instant>,
+    ) -> Result<Events, Error> {
+        let appetite = Appetite { consumer: self.id, events, bytes, window: self.window };
+        let queue = Arc::clone(&self.queue);
+        loop {
+            tokio::task::coop::consume_budget().await;
+            if let Some(ticket) = &self.unwritten {
+                // If it failed, the next visit starts again from the store.
+                let _ = ticket.done().await;
+                self.unwritten = None;
+            }
+            let changed = queue.changed.notified();
+            match (self.take(appetite)?, until) {
+                ((Taken::Again, ticket), _) => self.unwritten = Some(ticket),
+                ((Taken::Events(handed), _), _) if !handed.is_empty() => {
+                    return Ok(with_receipts(&self.broker.core, queue.id, &handed));
+                }
+                (_, None) => changed.await,
+                (_, Some(until)) => {
+                    if until <= Instant::now() || timeout_at(until, changed).await.is_err() {
+                        return Ok(Events::default());
+                    }
+                }
+            }
+        }
+    }
+
+    fn take(&self, appetite: Appetite) -> Result<(Taken, Ticket), Error> {
+        let visit = self.queue.visit(&self.broker.core)?;
+        if visit.refusal == Some(Error::Unavailable) {
+            return Err(Error::Unavailable);
+        }
+        visit.run(false, |visit| {
+            let taken = visit.take(appetite)?;
+            if self.is_automatic
+                && let Taken::Events(handed) = &taken
+            {
+                let claims: Vec<Claim> =
+                    handed.iter().map(|one| one.claim(self.queue.id)).collect();
+                visit.acknowledge(&claims, None)?;
+            }
+            Ok(taken)
+        })
+    }
+
+    fn announce(&self, kind: &str) {
+        let data = json!({"connection": self.id, "subscription": self.queue.name});
+        let sender = Sender { producer: Some(self.queue.id), ..Sender::default() };
+        let notice = notice::one(notice::SUBSCRIBERS, kind, &data);
+        notice::publish(&self.broker.core, notice, Audience::Present, sender);
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        let core = &*self.broker.core;
+        {
+            let usage = &mut *self.queue.usage.lock();
+            (usage.consumers, usage.used_us) = (usage.consumers - 1, core.now_us());
+        }
+        if !self.keeps_flights
+            && let Ok(visit) = self.queue.visit(core)
+        {
+            // If this fails, the queue starts again from the store, which ends every flight.
+            let _ = visit.run(false, |visit| {
+                let lanes = &visit.front.lanes;
+                let is_own = |(lane, sequence): &(u8, u64)| {
+                    lanes[usize::from(*lane)].items[sequence]
+                        .flight
+                        .is_some_and(|flight| flight.consumer == Some(self.id))
+                };
+                let own: Vec<_> = visit.front.flights.all().filter(is_own).collect();
+                own.into_iter().try_for_each(|(lane, sequence)| visit.bring_back(lane, sequence, 0))
+            });
+        }
+        if self.is_stream {
+            self.announce(notice::LEFT);
+        }
+    }
+}
+
+impl Handed {
+    fn claim(&self, subscription: u64) -> Claim {
+        Claim { subscription, lane: self.lane, sequence: self.entry.sequence + self.index as u64 }
+    }
+}
+
+/// Copies of the events, each with its receipt and the number of its delivery.
+fn with_receipts(core: &Core, subscription: u64, handed: &[Handed]) -> Events {
+    let mut events = Events::default();
+    for run in handed.chunk_by(|a, b| Arc::ptr_eq(&a.entry, &b.entry) && a.index + 1 == b.index) {
+        let mut batch = Batch::default();
+        for one in run {
+            let event = one.entry.batch.event(one.index);
+            // The receipt that it was published with lets any subscriber answer. This one does too.
+            let shared = event
+                .attributes
+                .get(receipt::ATTRIBUTE)
+                .and_then(|text| core.signer.read(text).ok());
+            let receipt = Receipt {
+                claim: Some(one.claim(subscription)),
+                reply: shared.and_then(|shared| shared.reply),
+            };
+            let mut attributes = AttributesBuf::from(event.attributes);
+            attributes.set_text(receipt::ATTRIBUTE, &core.signer.write(receipt));
+            attributes.set(
+                "deliveries",
+                itoa::Buffer::new().format(one.deliveries),
+                AttributeKind::Literal,
+            );
+            batch.push_trusted(Event { attributes: attributes.as_attributes(), ..event });
+        }
+        events.push(recut(&run[0].entry, run[0].index, batch));
+    }
+    core.metrics.delivered.inc_by(handed.len() as u64);
+    events
+}

@@ -1,0 +1,102 @@
+//! Keeping the index in step with the table of subscriptions.
+
+use super::fields::Definition;
+use super::{backfill, stored};
+use crate::tables::{self, SUBSCRIPTIONS};
+use crate::{Core, Error, Selection};
+use hashbrown::HashMap;
+use std::sync::mpsc;
+use tidings_matcher::TermId;
+use tidings_store::Row;
+
+/// Tells a durable subscription's id, as a member of the index, from a session's slot and version.
+const DURABLE: u64 = 1 << 62;
+/// Subscriptions in one change of the index, so that other changes get their turn.
+const TOGETHER_MAX: usize = 1024;
+
+#[inline]
+pub(crate) fn id_of(member: u64) -> Option<u64> {
+    (member & DURABLE != 0).then_some(member & !DURABLE)
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    /// By id, each one's term and name.
+    pub members: HashMap<u64, (TermId, Box<str>)>,
+    /// How many have been removed, each of which leaves rows behind.
+    pub removals: u64,
+}
+
+/// A subscription's id, and its name and selection unless it has been removed.
+type Update = (u64, Option<(Box<str>, Selection)>);
+
+impl Directory {
+    /// Publishers see all of these at once, so exactly one filter of a subscription meets each event.
+    fn apply(&mut self, core: &Core, updates: &mut [Update]) {
+        core.index.change(|editor| {
+            for (id, update) in updates.iter_mut() {
+                let member = *id | DURABLE;
+                let (new, old) = match update {
+                    Some((name, Selection { pattern, filter })) => {
+                        let term = editor.insert(pattern, filter, member);
+                        (Some(term), self.members.insert(*id, (term, std::mem::take(name))))
+                    }
+                    None => (None, self.members.remove(id)),
+                };
+                self.removals += u64::from(new.is_none());
+                if let Some((old, _)) = old.filter(|(old, _)| Some(*old) != new) {
+                    editor.remove(old, member);
+                }
+            }
+        });
+        core.metrics.durables.set(self.members.len() as i64);
+    }
+}
+
+/// Puts in force what the table now says of these subscriptions, each by name and id. Changes that
+/// race all end with the table's last word.
+pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Error> {
+    for some in changed.chunks(TOGETHER_MAX) {
+        let (mut directory, mut updates) = (core.durables.directory.lock(), Vec::new());
+        for (name, id) in some {
+            let definition = stored(core, name)?.filter(|definition| definition.id == *id);
+            core.durables.follow(*id, definition.as_ref())?;
+            let selection =
+                definition.map(|definition| definition.fields.selection()).transpose()?;
+            updates.push((*id, selection.map(|selection| (name[..].into(), selection))));
+        }
+        directory.apply(core, &mut updates);
+    }
+    Ok(())
+}
+
+fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Update>, Error> {
+    let read = |(key, value): Row| {
+        let (name, definition) =
+            (tables::owned_name(&key), tables::decode::<Definition>(SUBSCRIPTIONS, &value)?);
+        if definition.backfill.is_some() {
+            core.durables.backfills.lock().push(name.clone());
+        }
+        Ok((definition.id, Some((name.into(), definition.fields.selection()?))))
+    };
+    rows.into_iter().map(read).collect()
+}
+
+/// Puts all the stored subscriptions in force. One thread reads and parses them while this one indexes.
+pub(crate) fn load(core: &Core) -> Result<(), Error> {
+    let mut pages = tables::pages(&*core.tables, SUBSCRIPTIONS, Vec::new(), None)
+        .map(|rows| parse(core, rows?));
+    let Some(first) = pages.next() else { return Ok(()) };
+    std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(16);
+        scope.spawn(move || pages.try_for_each(|page| sender.send(page)));
+        let mut directory = core.durables.directory.lock();
+        [first]
+            .into_iter()
+            .chain(receiver)
+            .try_for_each(|page| page.map(|mut updates| directory.apply(core, &mut updates)))
+    })?;
+    // On a disk that takes no changes, the upkeep goes on with this once it does.
+    backfill::resume(core)
+        .or_else(|error| if core.commit.lock().is_refusing() { Ok(()) } else { Err(error) })
+}

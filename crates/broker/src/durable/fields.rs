@@ -1,0 +1,153 @@
+//! What a durable subscription is: as its owner gives it, as it is stored, and as the queue obeys it.
+
+use crate::catalogue::check_notes;
+use crate::{Error, Selection, units};
+use serde::{Deserialize, Serialize};
+use tidings_event::topic;
+use tidings_filter::{Expr, Path, Root};
+
+const ACK_TIMEOUT: &str = "30s";
+/// With a dead-letter topic and no limit of its own.
+const DELIVERIES_MAX: u32 = 5;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SubscriptionFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialect: Option<String>,
+    /// Never stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ack_timeout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_deliveries: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<String>,
+}
+
+/// Within a priority.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    #[default]
+    Arrival,
+    Deadline,
+}
+
+/// The fields that a queue goes by.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Rules {
+    pub ack_timeout_us: i64,
+    pub deliveries_max: u32,
+    pub dead_letter: Option<String>,
+    pub key: Path,
+    pub order: Order,
+    pub lease_us: Option<i64>,
+}
+
+fn key_path(text: &str) -> Result<Path, Error> {
+    match tidings_filter::parse(&format!("EXISTS {text}")) {
+        Ok(Expr::Exists(path)) if !path.is_of_state() => Ok(path),
+        _ => Err(Error::Request(format!(
+            "`key` must name one field or attribute, such as `customer.id` or `@subject`, not {}",
+            units::quoted(text)
+        ))),
+    }
+}
+
+impl SubscriptionFields {
+    pub(super) fn selection(&self) -> Result<Selection, Error> {
+        Selection::default().with(
+            self.topic.as_deref(),
+            self.filter.as_deref(),
+            self.dialect.as_deref(),
+        )
+    }
+
+    pub(super) fn selects_as(&self, other: &Self) -> bool {
+        (&self.topic, &self.filter, &self.dialect) == (&other.topic, &other.filter, &other.dialect)
+    }
+
+    pub(super) fn rules(&self) -> Result<Rules, Error> {
+        check_notes(&self.description, &self.managed_by)?;
+        self.dead_letter.as_deref().map_or(Ok(()), topic::check)?;
+        if self.max_deliveries == Some(0) {
+            return Err(Error::Request("`max_deliveries` must be at least 1".into()));
+        }
+        let usual_max = if self.dead_letter.is_some() { DELIVERIES_MAX } else { u32::MAX };
+        let usual_key =
+            || Ok(Path { root: Root::Attribute("partitionkey".into()), steps: Vec::new() });
+        Ok(Rules {
+            ack_timeout_us: units::duration_us(
+                "ack_timeout",
+                self.ack_timeout.as_deref().unwrap_or(ACK_TIMEOUT),
+            )?,
+            deliveries_max: self.max_deliveries.unwrap_or(usual_max),
+            dead_letter: self.dead_letter.clone(),
+            key: self.key.as_deref().map_or_else(usual_key, key_path)?,
+            order: self.order.unwrap_or_default(),
+            lease_us: self
+                .lease
+                .as_deref()
+                .map(|text| units::duration_us("lease", text))
+                .transpose()?,
+        })
+    }
+
+    /// As they are shown.
+    pub(super) fn filled(mut self) -> Self {
+        self.topic.get_or_insert_with(|| "**".into());
+        self.ack_timeout.get_or_insert_with(|| ACK_TIMEOUT.into());
+        self
+    }
+}
+
+/// A subscription's row.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Definition {
+    /// Names it in queues and receipts. No id is used twice.
+    pub id: u64,
+    pub created_us: i64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// The events from this sequence on are still to be looked through. Until they have been,
+    /// nothing is handed out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<u64>,
+    /// About the first sequence that its present filter was tried on.
+    pub since: u64,
+    /// When its lease is next looked at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_due_us: Option<i64>,
+    pub fields: SubscriptionFields,
+}
+
+/// What a queue has come to. It is written with each mark that settles events.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// By lane, a sequence before which nothing is pending.
+    pub floors: [u64; super::row::LANES],
+    pub acknowledged: u64,
+    pub given_up: u64,
+    pub expired: u64,
+    pub missed: u64,
+    /// How many of the last two its consumers have been told of, by gaps.
+    pub told: (u64, u64),
+    /// When it last had a consumer or an acknowledgement.
+    pub used_us: i64,
+}

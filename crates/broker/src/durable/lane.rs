@@ -1,0 +1,106 @@
+//! The front of one lane of a queue: the pending events that have been read from its rows. The rest
+//! stay on disk, however many there are.
+
+use super::fields::{Order, Rules};
+use hashbrown::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::num::NonZeroU64;
+use tidings_event::View;
+use tidings_event::body::Document;
+use tidings_filter::Root;
+use tidings_filter::eval::{Scalar, Scope};
+use tidings_store::Entry;
+
+/// A hash of an event's key. Two keys that collide are only kept in order with each other.
+pub(super) type KeyHash = NonZeroU64;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Item {
+    pub deliveries: u32,
+    pub key: Option<KeyHash>,
+    /// `i64::MAX` if it never does.
+    pub expires_us: i64,
+    pub wants_report: bool,
+    pub flight: Option<Flight>,
+}
+
+/// An event that nobody else may have for now.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Flight {
+    /// `None` if it was given back, and waits out a delay.
+    pub consumer: Option<u64>,
+    /// On the steady clock.
+    pub until_us: i64,
+}
+
+/// Where an item stands among those that are ready: its deadline, if that counts, and its sequence.
+pub(super) type Rank = (i64, u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    /// Each pending event before this sequence is among `items`.
+    pub cursor: u64,
+    /// No row had any more, when they were last read.
+    pub is_drained: bool,
+    pub items: BTreeMap<u64, Item>,
+    /// The items that have no flight.
+    pub ready: BTreeSet<Rank>,
+    /// Beyond the cursor, what the store may still show although it has been settled: single events,
+    /// and whole rows by their starts.
+    pub settled_ahead: HashSet<u64>,
+    pub swept_rows: HashSet<u64>,
+}
+
+impl Lane {
+    pub fn starting_at(cursor: u64) -> Self {
+        Self { cursor, ..Self::default() }
+    }
+
+    /// A sequence before which nothing is pending.
+    pub fn floor(&self) -> u64 {
+        self.items.first_key_value().map_or(self.cursor, |(first, _)| *first)
+    }
+}
+
+impl Item {
+    pub fn rank(&self, sequence: u64, order: Order) -> Rank {
+        (if order == Order::Deadline { self.expires_us } else { 0 }, sequence)
+    }
+
+    pub fn of(
+        entry: &Entry,
+        index: usize,
+        deliveries: u32,
+        rules: &Rules,
+        document: &mut Document,
+    ) -> Self {
+        let (expires_us, wants_report) =
+            (entry.terms.expires_us.unwrap_or(i64::MAX), entry.terms.report.is_some());
+        Self {
+            deliveries,
+            key: key_of(entry, index, rules, document),
+            expires_us,
+            wants_report,
+            flight: None,
+        }
+    }
+}
+
+fn key_of(entry: &Entry, index: usize, rules: &Rules, document: &mut Document) -> Option<KeyHash> {
+    let event = entry.batch.event(index);
+    let body = if rules.key.root == Root::Body { document.read(&event, None) } else { None };
+    let view = View::new(event, Some(entry.stamp().offset(index as u64)), body);
+    let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(text) | 1;
+    let mut key = None;
+    let met_array = Scope::of(&view).values(&rules.key, &mut |value| {
+        key = match value {
+            Scalar::Text(text) | Scalar::Untyped(text) => Some(hash(text)),
+            Scalar::Number(number) => Some(hash(&number.to_string())),
+            Scalar::Bool(holds) => Some(hash(&holds.to_string())),
+            _ => None,
+        };
+        true
+    });
+    key.filter(|_| !met_array).and_then(KeyHash::new)
+}

@@ -1,0 +1,301 @@
+//! Making, changing, showing and removing durable subscriptions. All of this blocks.
+
+use super::fields::{Definition, Progress};
+use super::queue::stored_progress;
+use super::row::{self, LANES, RowKey};
+use super::{SubscriptionFields, backfill, missing, refresh, stored};
+use crate::catalogue::check_name;
+use crate::draft::Draft;
+use crate::limits::{DURABLES_MAX, PUT_TOGETHER_MAX};
+use crate::notice::{self, Audience};
+use crate::publish::Sender;
+use crate::start::Beginning;
+use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS, owned_key};
+use crate::timers::{Kind, Timer};
+use crate::{Broker, Core, Error, Selection, Start, units};
+use hashbrown::HashSet;
+use serde::Serialize;
+use serde_json::json;
+use tidings_event::Invalid;
+
+/// A subscription's fields, and how it is doing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Subscription {
+    pub name: String,
+    #[serde(flatten)]
+    pub fields: SubscriptionFields,
+    pub created: String,
+    pub paused: bool,
+    pub pending: u64,
+    pub in_flight: usize,
+    pub consumers: usize,
+    pub acknowledged: u64,
+    pub given_up: u64,
+    pub expired: u64,
+    pub missed: u64,
+}
+
+fn lease_timer(name: &str, due_us: i64) -> Timer<'_> {
+    Timer::lease(Kind::SubscriptionLease, name, due_us)
+}
+
+fn tell(core: &Core, name: &str, id: u64, what: &str) {
+    let (topic, kind) =
+        (format!("$tidings/subscriptions/{name}"), format!("tidings.subscription.{what}"));
+    let notice = notice::one(&topic, &kind, &json!({"subscription": name}));
+    notice::publish(
+        core,
+        notice,
+        Audience::Present,
+        Sender { producer: Some(id), ..Sender::default() },
+    );
+}
+
+fn beginning(core: &Core, from: &str, selection: &Selection) -> Result<Option<Beginning>, Error> {
+    match from.parse()? {
+        Start::State => Err(Error::Request(
+            "a durable subscription can't start from `state`; make it from `now`, and then read the state".into(),
+        )),
+        start => start.locate(core, selection),
+    }
+}
+
+/// What a subscription that is being put needs beside its fields, which this checks.
+fn check(
+    core: &Core,
+    name: &str,
+    fields: &mut SubscriptionFields,
+) -> Result<(Option<Beginning>, Option<i64>), Error> {
+    check_name(name)?;
+    let (selection, rules) = (fields.selection()?, fields.rules()?);
+    let beginning =
+        fields.from.take().map_or(Ok(None), |from| beginning(core, &from, &selection))?;
+    Ok((beginning, rules.lease_us))
+}
+
+fn remove(draft: &mut Draft<'_>, name: &str, definition: &Definition) {
+    definition.lease_due_us.iter().for_each(|due_us| lease_timer(name, *due_us).clear(draft));
+    draft.delete(SUBSCRIPTIONS, &owned_key(name));
+}
+
+/// Removes a subscription whose lease has run out, and gives its name and id for [`refresh`]. If it
+/// has been in use meanwhile, this sets its timer anew.
+pub(crate) fn lapse(draft: &mut Draft<'_>, name: &str) -> Result<Option<(String, u64)>, Error> {
+    let core = draft.transaction.core;
+    let Some(mut definition) = draft.get::<Definition>(SUBSCRIPTIONS, &owned_key(name))? else {
+        return Ok(None);
+    };
+    let Some(lease_us) = definition.fields.rules()?.lease_us else { return Ok(None) };
+    let usage =
+        core.durables.in_use(definition.id).map(|queue| *queue.usage.lock()).unwrap_or_default();
+    let used_us = if usage.consumers > 0 { draft.now_us() } else { usage.used_us };
+    // Nobody could have renewed it while the broker was down.
+    let due_us =
+        used_us.max(stored_progress(core, definition.id)?.used_us).max(core.started_us) + lease_us;
+    if due_us > draft.now_us() {
+        definition.lease_due_us = Some(due_us);
+        lease_timer(name, due_us).set(draft);
+        draft.put(SUBSCRIPTIONS, &owned_key(name), &definition);
+        return Ok(None);
+    }
+    remove(draft, name, &definition);
+    tell(core, name, definition.id, "lapsed");
+    Ok(Some((name.into(), definition.id)))
+}
+
+impl Broker {
+    /// Makes or changes subscriptions, all or none. They are in force when this returns. A fault comes
+    /// with the place of the subscription that has it, if one does.
+    pub fn put_subscriptions(
+        &self,
+        mut all: Vec<(String, SubscriptionFields)>,
+    ) -> Result<(), (Option<usize>, Error)> {
+        if all.len() > PUT_TOGETHER_MAX {
+            let (what, limit, unit) = ("the request", PUT_TOGETHER_MAX, "subscriptions");
+            return Err((None, Invalid::TooLarge { what, limit, unit }.into()));
+        }
+        let (mut names, mut checked) = (HashSet::new(), Vec::new());
+        for (place, (name, fields)) in all.iter_mut().enumerate() {
+            checked.push(check(&self.core, name, fields).map_err(|error| (Some(place), error))?);
+            if !names.insert(&**name) {
+                let detail = format!("the name {} is given twice; keep one", units::quoted(name));
+                return Err((Some(place), Error::Request(detail)));
+            }
+        }
+        drop(names);
+        self.put_checked(all, &checked).map_err(|error| (None, error))
+    }
+
+    fn put_checked(
+        &self,
+        all: Vec<(String, SubscriptionFields)>,
+        checked: &[(Option<Beginning>, Option<i64>)],
+    ) -> Result<(), Error> {
+        let core = &*self.core;
+        let has_past = checked.iter().any(|(beginning, _)| beginning.is_some());
+        let mut backfills = has_past.then(|| core.durables.backfills.lock());
+        let mut draft = Draft::begin(core)?;
+        let mut ids = draft.take_ids("subscriptions", all.len() as u64)?..;
+        let (mut changed, mut are_new) = (Vec::new(), Vec::new());
+        for ((name, fields), (beginning, lease_us)) in all.into_iter().zip(checked) {
+            let old: Option<Definition> = draft.get(SUBSCRIPTIONS, &owned_key(&name))?;
+            are_new.push(old.is_none());
+            let mut definition = match old {
+                Some(old) if old.fields.selects_as(&fields) => Definition { fields, ..old },
+                Some(old) => Definition { fields, since: draft.sequence, ..old },
+                None => {
+                    let (id, backfill) =
+                        (ids.next().unwrap_or(0), beginning.map(|from| from.sequence));
+                    let (created_us, since) = (draft.now_us(), backfill.unwrap_or(draft.sequence));
+                    Definition { id, created_us, backfill, since, fields, ..Definition::default() }
+                }
+            };
+            definition
+                .lease_due_us
+                .iter()
+                .for_each(|due_us| lease_timer(&name, *due_us).clear(&mut draft));
+            definition.lease_due_us = lease_us.map(|lease_us| draft.now_us() + lease_us);
+            definition
+                .lease_due_us
+                .iter()
+                .for_each(|due_us| lease_timer(&name, *due_us).set(&mut draft));
+            draft.put(SUBSCRIPTIONS, &owned_key(&name), &definition);
+            changed.push((name, definition.id));
+        }
+        let made = are_new.iter().filter(|is_new| **is_new).count();
+        if made > 0 && core.metrics.durables.get() as usize + made > DURABLES_MAX {
+            return Err(Error::Conflict(format!(
+                "the limit of {DURABLES_MAX} durable subscriptions is reached; remove some"
+            )));
+        }
+        draft.write()?;
+        refresh(core, &changed)?;
+        for (((name, id), is_new), (beginning, _)) in changed.into_iter().zip(are_new).zip(checked)
+        {
+            tell(core, &name, id, if is_new { "created" } else { "changed" });
+            if let Some((backfills, beginning)) =
+                backfills.as_mut().zip(beginning.filter(|_| is_new))
+            {
+                backfills.push(name.clone());
+                backfill::tell_of_gap(core, &name, beginning)?;
+            }
+        }
+        backfills.map_or(Ok(()), |mut names| backfill::run(core, &mut names))
+    }
+
+    /// Changes a subscription's row, or removes it if `change` gives `None`, and puts that in force.
+    fn edit_subscription(
+        &self,
+        name: &str,
+        what: &str,
+        change: impl FnOnce(Definition) -> Option<Definition>,
+    ) -> Result<(), Error> {
+        let mut draft = Draft::begin(&self.core)?;
+        let old: Definition =
+            draft.get(SUBSCRIPTIONS, &owned_key(name))?.ok_or_else(|| missing(name))?;
+        match change(old.clone()) {
+            Some(new) => draft.put(SUBSCRIPTIONS, &owned_key(name), &new),
+            None => remove(&mut draft, name, &old),
+        }
+        draft.write()?;
+        refresh(&self.core, &[(name.into(), old.id)])?;
+        tell(&self.core, name, old.id, what);
+        Ok(())
+    }
+
+    pub fn delete_subscription(&self, name: &str) -> Result<(), Error> {
+        self.edit_subscription(name, "removed", |_| None)
+    }
+
+    pub fn pause_subscription(&self, name: &str, paused: bool) -> Result<(), Error> {
+        let what = if paused { "paused" } else { "resumed" };
+        self.edit_subscription(name, what, |old| Some(Definition { paused, ..old }))
+    }
+
+    /// Makes each kept event that matches, from `from` on, pending again.
+    pub fn rewind_subscription(&self, name: &str, from: &str) -> Result<(), Error> {
+        let core = &*self.core;
+        let selection = stored(core, name)?.ok_or_else(|| missing(name))?.fields.selection()?;
+        let Some(beginning) = beginning(core, from, &selection)? else { return Ok(()) };
+        let mut backfills = core.durables.backfills.lock();
+        self.edit_subscription(name, "rewound", |old| {
+            let first = beginning.sequence.min(old.backfill.unwrap_or(u64::MAX));
+            Some(Definition { backfill: Some(first), since: old.since.min(first), ..old })
+        })?;
+        backfills.push(name.into());
+        backfill::tell_of_gap(core, name, beginning)?;
+        backfill::run(core, &mut backfills)
+    }
+
+    pub fn subscription(&self, name: &str) -> Result<Subscription, Error> {
+        self.describe_subscription(
+            name.into(),
+            stored(&self.core, name)?.ok_or_else(|| missing(name))?,
+        )
+    }
+
+    /// By name.
+    pub fn subscriptions(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing<Subscription>, Error> {
+        let describe = |name, value: &[u8]| {
+            self.describe_subscription(name, tables::decode(SUBSCRIPTIONS, value)?)
+        };
+        tables::list(&*self.core.tables, SUBSCRIPTIONS, after, limit, describe)
+    }
+
+    fn describe_subscription(
+        &self,
+        name: String,
+        definition: Definition,
+    ) -> Result<Subscription, Error> {
+        let (core, Definition { id, created_us, paused, fields, .. }) = (&*self.core, definition);
+        let queue = core.durables.in_use(id);
+        queue.iter().for_each(|queue| queue.wait_until_written(core));
+        let (in_flight, consumers) =
+            queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
+        let Progress { floors: starts, acknowledged, given_up, expired, mut missed, .. } =
+            stored_progress(core, id)?;
+        // The rows are counted afresh, so that no counter has to be kept right at every publish.
+        let (floors, mut pending) = (core.log.floors(), 0);
+        for (lane, start) in (0..LANES as u8).zip(starts) {
+            let first = RowKey::of(id, lane, start);
+            for rows in tables::pages(
+                &*core.tables,
+                QUEUES,
+                first.bytes().into(),
+                Some(first.lane_end().into()),
+            ) {
+                for (key, marks) in rows? {
+                    let key = RowKey::read(&key).ok_or_else(|| tables::malformed(QUEUES))?;
+                    for record in row::decode(key, &marks)?
+                        .iter()
+                        .filter(|one| one.is_pending() && one.sequence >= start)
+                    {
+                        *(if floors.is_gone(record.channel, record.sequence) {
+                            &mut missed
+                        } else {
+                            &mut pending
+                        }) += 1;
+                    }
+                }
+            }
+        }
+        let (fields, created) = (fields.filled(), units::time_text(created_us));
+        Ok(Subscription {
+            name,
+            fields,
+            created,
+            paused,
+            pending,
+            in_flight,
+            consumers,
+            acknowledged,
+            given_up,
+            expired,
+            missed,
+        })
+    }
+}

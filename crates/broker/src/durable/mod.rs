@@ -1,0 +1,168 @@
+//! Durable subscriptions.
+//!
+//! One that is idle is a member of the index, and otherwise only rows in the store: its definition,
+//! and its queue, to which publishers append its matches. While it is in use it also has a [`queue`]
+//! in memory, whose size doesn't follow its backlog.
+
+mod backfill;
+mod consumer;
+mod directory;
+mod fields;
+mod flights;
+mod lane;
+mod manage;
+mod queue;
+pub(crate) mod row;
+mod settle;
+mod sweep;
+mod take;
+mod why;
+
+pub(crate) use backfill::resume as resume_backfills;
+pub use consumer::Consumer;
+pub(crate) use directory::{id_of, load, refresh};
+pub use fields::{Order, SubscriptionFields};
+pub use manage::Subscription;
+pub(crate) use manage::lapse;
+pub use settle::{Acknowledged, Nack};
+pub(crate) use sweep::Sweeper;
+pub use why::{Fate, Verdict};
+
+use crate::tables::{self, QUEUES, SUBSCRIPTIONS, owned_key};
+use crate::{Core, Error, units};
+use fields::Definition;
+use hashbrown::HashMap;
+use parking_lot::{Mutex, RwLock};
+use queue::{IDLE_US, Queue, Settings};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use tidings_store::Edits;
+
+#[derive(Debug, Default)]
+pub(crate) struct Durables {
+    directory: Mutex<directory::Directory>,
+    in_use: RwLock<InUse>,
+    /// When each queue in use is to be visited, on the steady clock, and its id.
+    alarms: Mutex<BTreeSet<(i64, u64)>>,
+    /// The names of those whose past is still to be looked through. Whoever holds it does that.
+    backfills: Mutex<Vec<String>>,
+}
+
+#[derive(Debug, Default)]
+struct InUse {
+    by_id: HashMap<u64, Arc<Queue>>,
+    ids: HashMap<String, u64>,
+}
+
+impl InUse {
+    fn named(&self, name: &str) -> Option<Arc<Queue>> {
+        self.by_id.get(self.ids.get(name)?).cloned()
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Arc<Queue>> {
+        let queue = self.by_id.remove(&id)?;
+        self.ids.remove(&queue.name);
+        Some(queue)
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::NotFound(format!("there is no subscription {}", units::quoted(name)))
+}
+
+/// A definition as it has been written.
+fn stored(core: &Core, name: &str) -> Result<Option<Definition>, Error> {
+    tables::get(&*core.tables, SUBSCRIPTIONS, &owned_key(name))
+}
+
+impl Durables {
+    fn in_use(&self, id: u64) -> Option<Arc<Queue>> {
+        self.in_use.read().by_id.get(&id).cloned()
+    }
+
+    /// A subscription's queue, which this brings into use if need be.
+    fn open(&self, core: &Core, name: &str) -> Result<Arc<Queue>, Error> {
+        if let Some(queue) = self.in_use.read().named(name) {
+            return Ok(queue);
+        }
+        // The definition is read under the lock, so that `follow` can't pass it by.
+        let in_use = &mut *self.in_use.write();
+        if let Some(queue) = in_use.named(name) {
+            return Ok(queue);
+        }
+        let queue =
+            Arc::new(Queue::new(name.into(), &stored(core, name)?.ok_or_else(|| missing(name))?)?);
+        in_use.ids.insert(name.into(), queue.id);
+        in_use.by_id.insert(queue.id, Arc::clone(&queue));
+        self.set_alarm(queue.id, None, core.clock.steady_us() + IDLE_US);
+        Ok(queue)
+    }
+
+    /// Has a queue in use obey its new definition, or end if there is none.
+    fn follow(&self, id: u64, definition: Option<&Definition>) -> Result<(), Error> {
+        let queue =
+            if definition.is_some() { self.in_use(id) } else { self.in_use.write().remove(id) };
+        if let Some(queue) = queue {
+            *queue.settings.lock() = definition.map(Settings::of).transpose()?;
+            queue.changed.notify_waiters();
+        }
+        Ok(())
+    }
+
+    fn set_alarm(&self, id: u64, old_us: Option<i64>, due_us: i64) {
+        let mut alarms = self.alarms.lock();
+        old_us.map(|old_us| alarms.remove(&(old_us, id)));
+        alarms.insert((due_us, id));
+    }
+
+    /// Called once the edits are written and their events released.
+    pub fn wake_edited(&self, edits: &Edits) {
+        let in_use = self.in_use.read();
+        if in_use.by_id.is_empty() {
+            return;
+        }
+        let queued = edits.iter().filter(|(table, ..)| *table == QUEUES);
+        for row in queued.filter_map(|(_, key, edit)| row::added_to(key, edit)) {
+            in_use
+                .by_id
+                .get(&row.subscription)
+                .iter()
+                .for_each(|queue| queue.note_arrival(row.lane));
+        }
+    }
+
+    pub fn wake_all(&self) {
+        self.in_use.read().by_id.values().for_each(|queue| queue.changed.notify_waiters());
+    }
+}
+
+/// Ends the flights that are overdue, and takes idle queues out of memory.
+pub(crate) fn sound_alarms(core: &Core) {
+    let (durables, steady_us) = (&core.durables, core.clock.steady_us());
+    let due = {
+        let mut alarms = durables.alarms.lock();
+        let later = alarms.split_off(&(steady_us + 1, 0));
+        std::mem::replace(&mut *alarms, later)
+    };
+    for queue in due.into_iter().filter_map(|(_, id)| durables.in_use(id)) {
+        let visited = queue.visit(core).and_then(|mut visit| {
+            visit.front.alarm_us.take_if(|alarm_us| *alarm_us <= steady_us);
+            visit.run(false, |visit| {
+                visit.bring_back_overdue()?;
+                if visit.settings.rules.lease_us.is_some() {
+                    let used_us = &mut visit.front.progress.used_us;
+                    *used_us = queue.usage.lock().used_us.max(*used_us);
+                }
+                Ok(())
+            })
+        });
+        if visited.is_err() {
+            durables.set_alarm(queue.id, None, steady_us + IDLE_US);
+        }
+        let mut in_use = durables.in_use.write();
+        // Nobody can come by it while the lock is held, so these two are all that have it.
+        if Arc::strong_count(&queue) == 2 && queue.is_idle(steady_us) {
+            in_use.remove(queue.id);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! A durable subscription that is in use. The store has the truth. This has the front of it, and what
+//! ends with the process: who has which event until when.
+//!
+//! Each use is a [`Visit`], which changes memory at once and stages the same changes as marks. If
+//! staged changes are ever thrown away, the next visit starts again from the store.
+
+use super::fields::{Definition, Progress, Rules};
+use super::flights::Flights;
+use super::lane::Lane;
+use super::row::{LANES, Marker, RowKey};
+use crate::tables::{self, QUEUES};
+use crate::transaction::Transaction;
+use crate::turns::Turns;
+use crate::{Core, Error, Ticket, commit};
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU8, Ordering};
+use tidings_store::Edit;
+use tokio::sync::Notify;
+
+/// A queue that has not been visited for so long leaves memory.
+pub(super) const IDLE_US: i64 = 60_000_000;
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub id: u64,
+    pub name: String,
+    /// A bit for each lane whose rows have grown.
+    arrivals: AtomicU8,
+    /// Tells consumers to look again.
+    pub changed: Notify,
+    /// `None` once the subscription has been removed.
+    pub settings: Mutex<Option<Settings>>,
+    front: Mutex<Front>,
+    pub usage: Mutex<Usage>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Settings {
+    pub rules: Rules,
+    /// It is paused, or its past is being looked through.
+    pub is_held: bool,
+    pub is_backfilling: bool,
+}
+
+impl Settings {
+    pub fn of(definition: &Definition) -> Result<Self, Error> {
+        let is_backfilling = definition.backfill.is_some();
+        Ok(Self {
+            rules: definition.fields.rules()?,
+            is_held: definition.paused || is_backfilling,
+            is_backfilling,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Usage {
+    pub consumers: usize,
+    pub used_us: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Front {
+    /// That of the staged changes that this was built on. `None` if it is still to be read.
+    generation: Option<u64>,
+    /// The rules that its items were read under.
+    rules: Option<Rules>,
+    pub progress: Progress,
+    pub lanes: [Lane; LANES],
+    pub flights: Flights,
+    pub turns: Turns,
+    /// Of its latest marks, and of the latest that settled events other than by acknowledging them.
+    pub last_ticket: Ticket,
+    pub last_loss: Ticket,
+    /// On the steady clock: when it is next to be visited, and when it last was for a consumer.
+    pub alarm_us: Option<i64>,
+    pub busy_us: i64,
+}
+
+pub(super) struct Visit<'a> {
+    pub core: &'a Core,
+    pub queue: &'a Queue,
+    pub settings: Settings,
+    pub front: MutexGuard<'a, Front>,
+    pub transaction: Transaction<'a>,
+    pub marker: Marker,
+    pub steady_us: i64,
+    /// While this is so, what the visit changes lasts only until the disk is mended.
+    pub refusal: Option<Error>,
+    /// Events have become free for other consumers.
+    pub has_freed: bool,
+    pub has_lost: bool,
+    /// What the store has, or will have.
+    written: Progress,
+}
+
+pub(super) fn stored_progress(core: &Core, id: u64) -> Result<Progress, Error> {
+    Ok(tables::get(&*core.tables, QUEUES, &RowKey::progress(id).bytes())?.unwrap_or_default())
+}
+
+impl Queue {
+    pub fn new(name: String, definition: &Definition) -> Result<Self, Error> {
+        let (arrivals, changed, front, usage) = Default::default();
+        let settings = Mutex::new(Some(Settings::of(definition)?));
+        Ok(Self { id: definition.id, name, arrivals, changed, settings, front, usage })
+    }
+
+    pub fn note_arrival(&self, lane: u8) {
+        if self.arrivals.fetch_or(1 << lane, Ordering::AcqRel) & 1 << lane == 0 {
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub fn visit<'a>(&'a self, core: &'a Core) -> Result<Visit<'a>, Error> {
+        let mut front = self.front.lock();
+        let settings = self.settings.lock().clone().ok_or_else(|| super::missing(&self.name))?;
+        let (generation, refusal) = {
+            let commit = core.commit.lock();
+            (commit.generation, commit.check_writable(None).err())
+        };
+        let is_reordered =
+            |old: &Rules| (&old.key, old.order) != (&settings.rules.key, settings.rules.order);
+        if front.generation != Some(generation) || front.rules.as_ref().is_some_and(is_reordered) {
+            // Whether it is written or fails, the store then has the last word.
+            let _ = commit::wait(core, &front.last_ticket);
+            front.start_again(stored_progress(core, self.id)?);
+            (front.generation, front.rules) = (Some(generation), Some(settings.rules.clone()));
+        }
+        let arrivals = self.arrivals.swap(0, Ordering::AcqRel);
+        let is_written = front.last_ticket.is_done();
+        for (number, lane) in front.lanes.iter_mut().enumerate() {
+            lane.is_drained &= arrivals & 1 << number == 0;
+            if is_written {
+                (lane.settled_ahead, lane.swept_rows) = Default::default();
+            }
+        }
+        let mut transaction = Transaction::new(core);
+        transaction.generation = Some(generation);
+        let (marker, has_freed, has_lost) = Default::default();
+        let (written, steady_us) = (front.progress.clone(), core.clock.steady_us());
+        Ok(Visit {
+            core,
+            queue: self,
+            settings,
+            front,
+            transaction,
+            marker,
+            steady_us,
+            refusal,
+            has_freed,
+            has_lost,
+            written,
+        })
+    }
+
+    /// Whether it has nothing that the store doesn't, and has had no consumer for a while.
+    pub fn is_idle(&self, steady_us: i64) -> bool {
+        let front = self.front.lock();
+        front.flights.len() == 0
+            && front.last_ticket.is_done()
+            && front.busy_us + IDLE_US <= steady_us
+    }
+
+    /// Blocks until the store shows all that visits have staged, or until that has failed.
+    pub fn wait_until_written(&self, core: &Core) {
+        let ticket = self.front.lock().last_ticket.clone();
+        let _ = commit::wait(core, &ticket);
+    }
+
+    /// Events that consumers have.
+    pub fn in_flight(&self) -> usize {
+        self.front.lock().flights.with_consumers()
+    }
+
+    /// Whether a consumer has this event.
+    pub fn is_in_flight(&self, lane: u8, sequence: u64) -> bool {
+        let flight = self.front.lock().lanes[usize::from(lane)]
+            .items
+            .get(&sequence)
+            .and_then(|item| item.flight);
+        flight.is_some_and(|flight| flight.consumer.is_some())
+    }
+}
+
+impl Front {
+    pub fn start_again(&mut self, progress: Progress) {
+        (self.lanes, self.flights) = (progress.floors.map(Lane::starting_at), Flights::default());
+        self.progress = progress;
+    }
+}
+
+impl Visit<'_> {
+    /// Notes that a consumer is there, which renews any lease.
+    pub fn touch(&mut self) {
+        self.front.busy_us = self.steady_us;
+        self.queue.usage.lock().used_us = self.transaction.time_us;
+    }
+
+    /// Forgets how far the queue has come, so that it is read again from its first row.
+    pub fn start_from_the_beginning(&mut self) -> Result<(), Error> {
+        commit::wait(self.core, &self.front.last_ticket)?;
+        let progress = Progress { floors: Default::default(), ..self.front.progress.clone() };
+        self.front.start_again(progress);
+        Ok(())
+    }
+
+    /// Runs `work`, and stages what it changed. If either fails, memory is given up, since it may be
+    /// ahead of the store. With `is_awaited`, the ticket also covers all that earlier visits staged.
+    pub fn run<T>(
+        mut self,
+        is_awaited: bool,
+        work: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<(T, Ticket), Error> {
+        if is_awaited && let Some(refusal) = self.refusal.take() {
+            return Err(refusal);
+        }
+        let outcome = work(&mut self).and_then(|value| Ok((value, self.stage(is_awaited)?)));
+        if let Err(Error::Storage(_) | Error::Invalid(_)) = outcome {
+            self.front.generation = None;
+            self.has_freed = true;
+        }
+        let first_return_us = self.front.flights.first().map(|(until_us, ..)| until_us);
+        let due_us = first_return_us.unwrap_or(i64::MAX).min(self.steady_us + IDLE_US);
+        if self.front.alarm_us.is_none_or(|alarm_us| due_us < alarm_us) {
+            self.core.durables.set_alarm(
+                self.queue.id,
+                self.front.alarm_us.replace(due_us),
+                due_us,
+            );
+        }
+        if self.has_freed {
+            self.queue.changed.notify_waiters();
+        }
+        outcome
+    }
+
+    fn stage(&mut self, is_awaited: bool) -> Result<Ticket, Error> {
+        self.marker.finish(&mut self.transaction.edits);
+        let Front { progress, lanes, .. } = &mut *self.front;
+        if *progress != self.written {
+            progress.floors = lanes.each_ref().map(Lane::floor);
+            progress.used_us = progress.used_us.max(self.queue.usage.lock().used_us);
+            let key = RowKey::progress(self.queue.id).bytes();
+            self.transaction.edits.push(QUEUES, &key, Edit::Put(&tables::encode(progress)));
+        }
+        let has_changes = !self.transaction.edits.is_empty() || !self.transaction.parts.is_empty();
+        if self.refusal.is_some() || !is_awaited && !has_changes {
+            return Ok(Ticket::default());
+        }
+        self.transaction.is_idle = !is_awaited;
+        let has_events = !self.transaction.parts.is_empty();
+        let ticket = self.transaction.stage()?.ticket;
+        if has_events {
+            ticket.hurry();
+        }
+        self.front.last_ticket = ticket.clone();
+        if self.has_lost {
+            self.front.last_loss = ticket.clone();
+        }
+        Ok(ticket)
+    }
+}

@@ -1,0 +1,264 @@
+//! A durable subscription's queue on disk. A row covers a fixed span of sequences in one lane, and is
+//! a list of marks: these events were added, handed out, settled. Marks are only ever appended, so a
+//! publisher needs to know nothing of a subscription but its id, and `why` has the whole story.
+
+use crate::Error;
+use crate::publish::DurableRun;
+use crate::tables::{self, QUEUES};
+use std::ops::Range;
+use tidings_event::wire::{put_varint, take_varint};
+use tidings_store::{ChannelId, Edit, Edits, Entry, Partition};
+
+/// Lanes 0 to 3 are the priorities. This one has gaps, and goes before them all.
+pub(crate) const NOTICES: u8 = 4;
+pub(super) const LANES: usize = 5;
+/// In the place of a lane, the key of a subscription's progress.
+const PROGRESS: u8 = 255;
+/// The sequences of one row.
+pub(super) const SPAN: u64 = 1024;
+
+/// What a mark says of its events. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mark {
+    /// They are pending, whatever they were before.
+    Added = 0,
+    Handed = 1,
+    Acknowledged = 2,
+    GivenUp = 3,
+    Expired = 4,
+    Missed = 5,
+}
+
+impl Mark {
+    const ALL: [Self; 6] =
+        [Self::Added, Self::Handed, Self::Acknowledged, Self::GivenUp, Self::Expired, Self::Missed];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct RowKey {
+    pub subscription: u64,
+    pub lane: u8,
+    /// The first sequence of its span.
+    pub start: u64,
+}
+
+impl RowKey {
+    /// Of the row that has this sequence.
+    pub fn of(subscription: u64, lane: u8, sequence: u64) -> Self {
+        Self { subscription, lane, start: sequence - sequence % SPAN }
+    }
+
+    pub fn progress(subscription: u64) -> Self {
+        Self { subscription, lane: PROGRESS, start: 0 }
+    }
+
+    pub fn is_progress(self) -> bool {
+        self.lane == PROGRESS
+    }
+
+    pub fn bytes(self) -> [u8; 17] {
+        let mut key = [self.lane; 17];
+        key[..8].copy_from_slice(&self.subscription.to_be_bytes());
+        key[9..].copy_from_slice(&self.start.to_be_bytes());
+        key
+    }
+
+    pub fn read(key: &[u8]) -> Option<Self> {
+        let (subscription, rest) = key.split_first_chunk()?;
+        let (lane, start) = rest.split_first()?;
+        let (subscription, start) =
+            (u64::from_be_bytes(*subscription), u64::from_be_bytes(start.try_into().ok()?));
+        Some(Self { subscription, lane: *lane, start })
+    }
+
+    /// The least key after all of its lane's.
+    pub fn lane_end(self) -> [u8; 17] {
+        Self { lane: self.lane + 1, start: 0, ..self }.bytes()
+    }
+}
+
+/// Writes marks, joining neighbours into one mark and the marks of one row into one edit.
+#[derive(Debug, Default)]
+pub(super) struct Marker {
+    row: Option<RowKey>,
+    /// The mark that may yet grow: its kind, its sequences and its number.
+    open: Option<(Mark, Range<u64>, u64)>,
+    bytes: Vec<u8>,
+}
+
+impl Marker {
+    /// `number` is the channel for [`Mark::Added`], and otherwise the time in milliseconds.
+    pub fn mark(
+        &mut self,
+        edits: &mut Edits,
+        subscription: u64,
+        lane: u8,
+        mut sequences: Range<u64>,
+        mark: Mark,
+        number: u64,
+    ) {
+        while !sequences.is_empty() {
+            let row = RowKey::of(subscription, lane, sequences.start);
+            if self.row != Some(row) {
+                self.finish(edits);
+                self.row = Some(row);
+            }
+            let piece = sequences.start..sequences.end.min(row.start + SPAN);
+            sequences.start = piece.end;
+            match &mut self.open {
+                Some((kind, run, same))
+                    if (*kind, run.end, *same) == (mark, piece.start, number) =>
+                {
+                    run.end = piece.end
+                }
+                _ => {
+                    self.close();
+                    self.open = Some((mark, piece, number));
+                }
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some((mark, run, number)) = self.open.take() {
+            self.bytes.push(mark as u8);
+            for number in [run.start % SPAN, run.end - run.start, number] {
+                put_varint(&mut self.bytes, number);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, edits: &mut Edits) {
+        self.close();
+        if let Some(row) = self.row.take() {
+            edits.push(QUEUES, &row.bytes(), Edit::Append(&self.bytes));
+            self.bytes.clear();
+        }
+    }
+}
+
+/// Adds events of an entry to their subscriptions' queues. Gives whether there were any.
+#[inline]
+pub(crate) fn add_runs(edits: &mut Edits, entry: &Entry, runs: &[DurableRun]) -> bool {
+    let (mut marker, channel) = (Marker::default(), entry.terms.channel.0.into());
+    for DurableRun { subscription, lane, places } in runs {
+        let sequences =
+            entry.sequence + u64::from(places.start)..entry.sequence + u64::from(places.end);
+        marker.mark(edits, *subscription, *lane, sequences, Mark::Added, channel);
+    }
+    marker.finish(edits);
+    !runs.is_empty()
+}
+
+/// The row that an edit adds events to, if it does.
+pub(super) fn added_to(key: &[u8], edit: Edit<'_>) -> Option<RowKey> {
+    matches!(edit, Edit::Append([first, ..]) if *first == Mark::Added as u8)
+        .then(|| RowKey::read(key))?
+}
+
+/// What the marks add up to for one event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Record {
+    pub sequence: u64,
+    pub channel: ChannelId,
+    /// The last mark that counted.
+    pub mark: Mark,
+    pub deliveries: u32,
+    /// Of that mark, unless it is [`Mark::Added`].
+    pub at_ms: u64,
+}
+
+impl Record {
+    pub fn is_pending(&self) -> bool {
+        matches!(self.mark, Mark::Added | Mark::Handed)
+    }
+}
+
+/// A row's events, in order.
+pub(super) fn decode(key: RowKey, marks: &[u8]) -> Result<Vec<Record>, Error> {
+    fold(key.start, marks).ok_or_else(|| tables::malformed(QUEUES))
+}
+
+fn fold(start: u64, mut marks: &[u8]) -> Option<Vec<Record>> {
+    let mut records: Vec<Record> = Vec::new();
+    while let Some(mark) = marks.split_off_first() {
+        let mark = *Mark::ALL.get(usize::from(*mark))?;
+        let (offset, count, number) =
+            (take_varint(&mut marks)?, take_varint(&mut marks)?, take_varint(&mut marks)?);
+        let run = start + offset.min(SPAN)
+            ..start + offset.checked_add(count).filter(|end| *end <= SPAN)?;
+        let is_beyond = records.last().is_none_or(|last| last.sequence < run.start);
+        let place = |sequence| records.partition_point(|record| record.sequence < sequence);
+        let places =
+            if is_beyond { records.len()..records.len() } else { place(run.start)..place(run.end) };
+        if mark == Mark::Added {
+            let channel = ChannelId(number as u32);
+            records.splice(
+                places,
+                run.map(|sequence| Record { sequence, channel, mark, deliveries: 0, at_ms: 0 }),
+            );
+        } else {
+            for record in records[places].iter_mut().filter(|record| record.is_pending()) {
+                (record.mark, record.at_ms) = (mark, number);
+                record.deliveries += u32::from(mark == Mark::Handed);
+            }
+        }
+    }
+    Some(records)
+}
+
+pub(super) fn read(stored: &dyn Partition, key: RowKey) -> Result<Vec<Record>, Error> {
+    decode(key, &stored.get(QUEUES, &key.bytes())?.unwrap_or_default())
+}
+
+pub(super) fn find(records: &[Record], sequence: u64) -> Option<Record> {
+    records.binary_search_by_key(&sequence, |record| record.sequence).ok().map(|at| records[at])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn rows_add_up_to_what_was_marked() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut edits, mut marker) = (Edits::default(), Marker::default());
+            let mut plain = BTreeMap::<u64, Record>::new();
+            let mut start = 0;
+            for _ in 0..100 {
+                let (mark, number) =
+                    (Mark::ALL[random.usize(..6).min(random.usize(..6))], random.u64(..2));
+                start = if random.bool() { start } else { random.u64(..3 * SPAN) };
+                let run = start..start + random.u64(1..400);
+                start = run.end;
+                marker.mark(&mut edits, 7, 1, run.clone(), mark, number);
+                for sequence in run {
+                    if mark == Mark::Added {
+                        let channel = ChannelId(number as u32);
+                        plain.insert(
+                            sequence,
+                            Record { sequence, channel, mark, deliveries: 0, at_ms: 0 },
+                        );
+                    } else if let Some(record) =
+                        plain.get_mut(&sequence).filter(|record| record.is_pending())
+                    {
+                        let deliveries = record.deliveries + u32::from(mark == Mark::Handed);
+                        *record = Record { mark, deliveries, at_ms: number, ..*record };
+                    }
+                }
+            }
+            marker.finish(&mut edits);
+            let mut rows = BTreeMap::<&[u8], Vec<u8>>::new();
+            for (_, key, edit) in edits.iter() {
+                let Edit::Append(marks) = edit else { panic!("{edit:?}") };
+                rows.entry(key).or_default().extend(marks);
+            }
+            let decoded = rows
+                .iter()
+                .flat_map(|(key, marks)| decode(RowKey::read(key).unwrap(), marks).unwrap());
+            assert!(decoded.eq(plain.into_values()), "seed {seed}");
+        }
+    }
+}

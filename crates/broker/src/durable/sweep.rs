@@ -1,0 +1,113 @@
+//! Deleting the rows of queues whose events have all gone, and those of removed subscriptions. What
+//! was still pending in them is counted, for a gap.
+
+use super::queue::Visit;
+use super::row::{self, Mark, RowKey, SPAN};
+use crate::log::Floors;
+use crate::tables::{self, QUEUES};
+use crate::transaction::Transaction;
+use crate::{Core, Error};
+use tidings_store::Edit;
+
+const ROWS_AT_ONCE: usize = 256;
+/// After a pass, the next waits this long for each row that it met, and at least a second.
+const REST_PER_ROW_US: i64 = 1000;
+
+/// Goes through the table a little at a time, whenever something may have gone.
+#[derive(Debug, Default)]
+pub(crate) struct Sweeper {
+    /// In a pass, the key to go on from and the rows so far.
+    pass: Option<(Vec<u8>, i64)>,
+    /// What had gone when the last pass began: the floors' mark, and the number of removals.
+    seen: Option<(u64, u64)>,
+    rests_until_us: i64,
+}
+
+impl Sweeper {
+    pub fn step(&mut self, core: &Core) -> Result<(), Error> {
+        // The rows of events before this are complete, so nothing is on its way to one that is deleted.
+        let written = core.commit.lock().written;
+        let (floors, steady_us) = (core.log.floors(), core.clock.steady_us());
+        let Some(removals) = core.durables.directory.try_lock().map(|directory| directory.removals)
+        else {
+            return Ok(());
+        };
+        let gone = Some((floors.mark(), removals));
+        if self.pass.is_none() && steady_us >= self.rests_until_us && self.seen != gone {
+            (self.pass, self.seen) = (Some((Vec::new(), 0)), gone);
+        }
+        let Some((from, count)) = self.pass.take() else { return Ok(()) };
+        self.rests_until_us = steady_us + (count * REST_PER_ROW_US).max(1_000_000);
+        let rows = core.tables.scan(QUEUES, &from, None, ROWS_AT_ONCE)?;
+        self.pass = rows.last().map(|(key, _)| (tables::after(key), count + rows.len() as i64));
+
+        let mut orphans = Transaction::new(core);
+        for rows in rows.chunk_by(|a, b| a.0.get(..8) == b.0.get(..8)) {
+            let key_of = |key| RowKey::read(key).ok_or_else(|| tables::malformed(QUEUES));
+            let id = key_of(&rows[0].0)?.subscription;
+            let Some(name) =
+                core.durables.directory.lock().members.get(&id).map(|(_, name)| name.clone())
+            else {
+                rows.iter().for_each(|(key, _)| orphans.edits.push(QUEUES, key, Edit::Delete));
+                continue;
+            };
+            let mut dead = Vec::new();
+            for (key, marks) in rows {
+                let key = key_of(key)?;
+                if !key.is_progress()
+                    && key.start + SPAN <= written
+                    && is_dead(&row::decode(key, marks)?, &floors)
+                {
+                    dead.push(key);
+                }
+            }
+            if !dead.is_empty()
+                && let Ok(queue) = core.durables.open(core, &name)
+                && queue.id == id
+            {
+                queue.visit(core)?.run(false, |visit| {
+                    dead.iter().try_for_each(|key| visit.sweep(*key, &floors))
+                })?;
+            }
+        }
+        orphans.is_idle = true;
+        orphans.stage().map(drop)
+    }
+}
+
+fn is_dead(records: &[row::Record], floors: &Floors) -> bool {
+    records.iter().all(|record| floors.is_gone(record.channel, record.sequence))
+}
+
+impl Visit<'_> {
+    fn sweep(&mut self, key: RowKey, floors: &Floors) -> Result<(), Error> {
+        let records = row::read(&*self.core.tables, key)?;
+        let lane = &mut self.front.lanes[usize::from(key.lane)];
+        let at_front: Vec<_> = lane
+            .items
+            .range(key.start..key.start + SPAN)
+            .map(|(at, item)| (*at, item.flight))
+            .collect();
+        // A consumer that has an event may still acknowledge it.
+        let is_needed =
+            self.settings.is_backfilling || at_front.iter().any(|(_, flight)| flight.is_some());
+        if is_needed || !is_dead(&records, floors) || !lane.swept_rows.insert(key.start) {
+            return Ok(());
+        }
+        let is_unread =
+            |sequence| sequence >= lane.cursor && !lane.settled_ahead.contains(&sequence);
+        let unread = records
+            .iter()
+            .filter(|record| record.is_pending() && is_unread(record.sequence))
+            .count();
+        self.front.progress.missed += unread as u64;
+        for (sequence, _) in at_front {
+            self.settle(key.lane, sequence, Mark::Missed)?;
+        }
+        self.marker.finish(&mut self.transaction.edits);
+        self.transaction.edits.push(QUEUES, &key.bytes(), Edit::Delete);
+        // A consumer that waits should hear of the gap.
+        self.has_freed |= self.front.progress.told.1 != self.front.progress.missed;
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! Choosing the events that a consumer gets next, and reading more of the queue when they run out.
+
+use super::fields::Order;
+use super::lane::{Flight, Item, Rank};
+use super::queue::Visit;
+use super::row::{self, LANES, Mark, NOTICES, RowKey, SPAN};
+use crate::gap::{self, Gap};
+use crate::limits::{DEADLINES_AHEAD_MAX, IN_FLIGHT_MAX, KEYS_AHEAD_MAX};
+use crate::log::Reader;
+use crate::publish::Sender;
+use crate::tables::{self, QUEUES};
+use crate::{Error, notice};
+use std::ops::Bound;
+use std::sync::Arc;
+use tidings_event::body::Document;
+use tidings_store::Entry;
+
+/// Events that one visit reads or drops, so that others get their turn.
+const EFFORT_MAX: usize = 32 << 10;
+
+/// What a consumer has room for.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Appetite {
+    pub consumer: u64,
+    pub events: usize,
+    pub bytes: usize,
+    /// Of its events in flight.
+    pub window: usize,
+}
+
+/// An event that has been handed out.
+#[derive(Debug)]
+pub(super) struct Handed {
+    pub entry: Arc<Entry>,
+    pub index: usize,
+    pub lane: u8,
+    pub deliveries: u32,
+}
+
+#[derive(Debug)]
+pub(super) enum Taken {
+    /// There are none if the consumer has to wait for a change.
+    Events(Vec<Handed>),
+    /// It should ask again, once the visit's changes are written.
+    Again,
+}
+
+/// Where one visit stands in one lane.
+#[derive(Debug, Clone, Copy)]
+enum Next {
+    /// The ready events up to here have been looked at.
+    After(Option<Rank>),
+    Found(Rank),
+    None,
+}
+
+struct Search<'a> {
+    consumer: u64,
+    effort: usize,
+    reader: Reader<'a>,
+    document: Document,
+}
+
+impl<'a> Visit<'a> {
+    pub fn take(&mut self, appetite: Appetite) -> Result<Taken, Error> {
+        self.touch();
+        self.bring_back_overdue()?;
+        let (flights, consumer) = (&self.front.flights, appetite.consumer);
+        let most = (appetite.events)
+            .min(appetite.window.saturating_sub(flights.of_consumer(consumer)))
+            .min(IN_FLIGHT_MAX.saturating_sub(flights.len()));
+        if self.settings.is_held || most == 0 {
+            return Ok(Taken::Events(Vec::new()));
+        }
+        let (reader, document) = (Reader::new(&self.core.log), Document::default());
+        let mut search = Search { consumer, effort: 0, reader, document };
+        let (mut handed, mut bytes, mut next) = (Vec::new(), 0, [Next::After(None); LANES]);
+        while handed.len() < most && bytes < appetite.bytes {
+            for (lane, next) in (0..).zip(&mut next) {
+                if let Next::After(rank) = *next {
+                    *next = self.find(lane, rank, &mut search)?.map_or(Next::None, Next::Found);
+                }
+            }
+            let waiting = next.map(|next| matches!(next, Next::Found(_)));
+            let [low, normal, high, urgent, has_notice] = waiting;
+            // A lane that was left half read may have an event that should come first.
+            if search.effort > EFFORT_MAX {
+                return Ok(if handed.is_empty() { Taken::Again } else { Taken::Events(handed) });
+            }
+            // A gap stands in the place of its events, so it goes first. But a steady trickle of
+            // gaps mustn't keep all else waiting.
+            if handed.is_empty() && !has_notice && self.tell_of_gaps() {
+                return Ok(Taken::Again);
+            }
+            let turn = || {
+                self.front.turns.next([low, normal, high, urgent]).map(|priority| priority as u8)
+            };
+            let Some(lane) = has_notice.then_some(NOTICES).or_else(turn) else { break };
+            let Next::Found(rank @ (_, sequence)) = next[usize::from(lane)] else { break };
+            next[usize::from(lane)] = Next::After(Some(rank));
+            let Some((entry, index)) = search.reader.find(sequence)? else {
+                self.settle(lane, sequence, Mark::Missed)?;
+                search.effort += 1;
+                continue;
+            };
+            bytes += entry.batch.record(index).len();
+            let deliveries = self.hand_out(lane, sequence, consumer);
+            handed.push(Handed { entry: Arc::clone(entry), index, lane, deliveries });
+        }
+        Ok(Taken::Events(handed))
+    }
+
+    /// Gives the number of this delivery.
+    fn hand_out(&mut self, lane: u8, sequence: u64, consumer: u64) -> u32 {
+        let until_us = self.steady_us + self.settings.rules.ack_timeout_us;
+        let mut deliveries = 0;
+        self.place(lane, sequence, |item| {
+            item.flight = Some(Flight { consumer: Some(consumer), until_us });
+            item.deliveries = item.deliveries.saturating_add(1);
+            deliveries = item.deliveries;
+        });
+        self.mark(lane, sequence, Mark::Handed);
+        if deliveries > 1 {
+            self.core.metrics.redelivered.inc();
+        }
+        deliveries
+    }
+
+    /// Queues a gap for the events that have gone since the last one. Gives whether it did.
+    fn tell_of_gaps(&mut self) -> bool {
+        let progress = &mut self.front.progress;
+        let totals = (progress.expired, progress.missed);
+        if self.refusal.is_some() || progress.told == totals {
+            return false;
+        }
+        let told = std::mem::replace(&mut progress.told, totals);
+        let (expired, missed) = (totals.0 - told.0, totals.1 - told.1);
+        self.core.metrics.expired.inc_by(expired);
+        self.core.metrics.missed.inc_by(missed);
+        let gaps = [(missed, Gap::Missed(missed)), (expired, Gap::Expired(expired))];
+        gaps.into_iter().filter(|(count, _)| *count > 0).for_each(|(_, gap)| self.queue_gap(gap));
+        true
+    }
+
+    pub fn queue_gap(&mut self, gap: Gap) {
+        let mut data = gap.data();
+        data["subscription"] = self.queue.name.clone().into();
+        let sender = Sender { is_for_producer: true, ..self.as_producer() };
+        self.transaction.add(notice::one(gap::TOPIC, gap::TYPE, &data), sender);
+    }
+
+    /// The lane's first ready event after `rank` that the consumer may have.
+    fn find(
+        &mut self,
+        number: u8,
+        mut rank: Option<Rank>,
+        search: &mut Search<'a>,
+    ) -> Result<Option<Rank>, Error> {
+        let by_deadline = self.settings.rules.order == Order::Deadline;
+        let ahead_max = if by_deadline { DEADLINES_AHEAD_MAX } else { KEYS_AHEAD_MAX };
+        while search.effort <= EFFORT_MAX {
+            let lane = &self.front.lanes[usize::from(number)];
+            let can_read = !lane.is_drained && lane.ready.len() < ahead_max;
+            let start = rank.map_or(Bound::Unbounded, Bound::Excluded);
+            let first = lane.ready.range((start, Bound::Unbounded)).next().copied();
+            // Any event that is still on disk may have the earliest deadline.
+            let Some((_, sequence)) = first.filter(|_| !(by_deadline && can_read)) else {
+                if !can_read {
+                    break;
+                }
+                self.read_more(number, search)?;
+                rank = rank.filter(|_| !by_deadline);
+                continue;
+            };
+            let Item { deliveries, key, expires_us, .. } = lane.items[&sequence];
+            if expires_us < self.transaction.time_us {
+                self.settle(number, sequence, Mark::Expired)?;
+                search.effort += 1;
+            } else if deliveries >= self.settings.rules.deliveries_max {
+                self.give_up(number, sequence, deliveries, "max_deliveries")?;
+                search.effort += 64;
+            } else if !self.front.flights.bars(key, search.consumer) {
+                return Ok(first);
+            }
+            rank = first;
+        }
+        Ok(None)
+    }
+
+    /// Moves the lane's cursor through one more row, or part of one.
+    fn read_more(&mut self, number: u8, search: &mut Search<'a>) -> Result<(), Error> {
+        /// Each event is read to learn its key, so a row of large ones is taken in pieces.
+        const BYTES_MAX: usize = 4 << 20;
+        // The store may show rows a moment before their events are released.
+        let (released, floors) = (self.core.log.released(), self.core.log.floors());
+        let lane = &mut self.front.lanes[usize::from(number)];
+        let from = RowKey::of(self.queue.id, number, lane.cursor);
+        let rows = self.core.tables.scan(QUEUES, &from.bytes(), Some(&from.lane_end()), 2)?;
+        let Some((key, marks)) = rows.first() else {
+            lane.is_drained = true;
+            return Ok(());
+        };
+        let key = RowKey::read(key).ok_or_else(|| tables::malformed(QUEUES))?;
+        let (cursor, is_swept, mut bytes) = (lane.cursor, lane.swept_rows.contains(&key.start), 0);
+        search.effort += 16;
+        for record in
+            row::decode(key, marks)?.into_iter().filter(|record| record.sequence >= cursor)
+        {
+            let (lane, sequence) = (&mut self.front.lanes[usize::from(number)], record.sequence);
+            if sequence >= released || bytes > BYTES_MAX {
+                lane.is_drained = sequence >= released;
+                return Ok(());
+            }
+            lane.cursor = sequence + 1;
+            if !record.is_pending() || is_swept || lane.settled_ahead.contains(&sequence) {
+                continue;
+            }
+            search.effort += 1;
+            let is_gone = floors.is_gone(record.channel, sequence);
+            let Some((entry, index)) =
+                (if is_gone { None } else { search.reader.find(sequence)? })
+            else {
+                self.settle(number, sequence, Mark::Missed)?;
+                continue;
+            };
+            bytes += entry.batch.record(index).len();
+            let item = Item::of(
+                entry,
+                index,
+                record.deliveries,
+                &self.settings.rules,
+                &mut search.document,
+            );
+            lane.ready.insert(item.rank(sequence, self.settings.rules.order));
+            lane.items.insert(sequence, item);
+        }
+        let lane = &mut self.front.lanes[usize::from(number)];
+        // A lane's events are added in order, so a row with another after it is complete. A scan
+        // stops short only at megabytes, which no row of marks comes near.
+        match rows.len() {
+            1 => lane.is_drained = true,
+            _ => lane.cursor = key.start + SPAN,
+        }
+        Ok(())
+    }
+}

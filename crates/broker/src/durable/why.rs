@@ -1,0 +1,236 @@
+//! What became of one event for one subscription.
+
+use super::fields::Definition;
+use super::row::{self, Mark, NOTICES, Record, RowKey};
+use super::{missing, stored};
+use crate::{Broker, Core, Error, Events, Selection, commit, feedback, units};
+use serde::Serialize;
+use std::sync::Arc;
+use tidings_event::View;
+use tidings_event::body::Document;
+use tidings_filter::Truth;
+use tidings_filter::explain::{Explanation, explain};
+use tidings_store::{Entry, Sieve};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Waiting,
+    InFlight,
+    Acknowledged,
+    GivenUp,
+    Expired,
+    OtherTopic,
+    Filtered,
+    Earlier,
+    Own,
+    NotMatched,
+    Scheduled,
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    /// The one event, unless it is still to be published.
+    pub event: Events,
+    pub fate: Fate,
+    pub detail: String,
+    pub deliveries: Option<u32>,
+    pub at: Option<String>,
+    pub explanation: Option<Explanation>,
+}
+
+impl Verdict {
+    fn new(fate: Fate, detail: impl Into<String>) -> Self {
+        Self {
+            event: Events::default(),
+            fate,
+            detail: detail.into(),
+            deliveries: None,
+            at: None,
+            explanation: None,
+        }
+    }
+}
+
+/// An event that has the id, and its lane and record if the subscription's queue has it.
+struct Found {
+    entry: Arc<Entry>,
+    index: usize,
+    queued: Option<(u8, Record)>,
+}
+
+/// The places of an entry's events that have this id.
+fn places_of(entry: &Entry, id: &str) -> Vec<usize> {
+    let number =
+        id.strip_prefix(&entry.run.origin.id_prefix).and_then(|digits| digits.parse::<u64>().ok());
+    let stamped = number
+        .and_then(|number| number.checked_sub(entry.number))
+        .filter(|at| *at < entry.batch.len() as u64);
+    if !entry.batch.has_attributes() {
+        return stamped.map(|at| at as usize).into_iter().collect();
+    }
+    let has_id = |at, own: Option<&str>| own.map_or(stamped == Some(at as u64), |own| own == id);
+    entry
+        .batch
+        .iter()
+        .enumerate()
+        .filter(|(at, event)| has_id(*at, event.attributes.get("id")))
+        .map(|(at, _)| at)
+        .collect()
+}
+
+/// Several events can have one id, as a dead letter has. The latest that concerns the subscription wins.
+fn search(
+    core: &Core,
+    subscription: u64,
+    selection: &Selection,
+    id: &str,
+) -> Result<Option<Found>, Error> {
+    let sieve = Sieve { attributes: vec![("id".into(), vec![id.into()])], ..Sieve::default() };
+    let mut best: Option<(u8, Found)> = None;
+    for page in core.log.pages(1..core.log.released(), &sieve) {
+        for entry in page?.entries {
+            for index in places_of(&entry, id) {
+                let (sequence, topic) =
+                    (entry.sequence + index as u64, entry.batch.event(index).topic);
+                let mut queued = None;
+                for lane in [NOTICES, entry.terms.priority as u8] {
+                    let records =
+                        row::read(&*core.tables, RowKey::of(subscription, lane, sequence))?;
+                    queued = queued.or(row::find(&records, sequence).map(|record| (lane, record)));
+                }
+                let concern =
+                    if queued.is_some() { 2 } else { u8::from(selection.pattern.matches(topic)) };
+                // Feedback is for its publisher alone.
+                let is_secret = concern == 0 && topic.starts_with(feedback::ROOT);
+                if !is_secret && best.as_ref().is_none_or(|(most, _)| concern >= *most) {
+                    best = Some((concern, Found { entry: Arc::clone(&entry), index, queued }));
+                }
+            }
+        }
+    }
+    Ok(best.map(|(_, found)| found))
+}
+
+impl Broker {
+    /// This blocks, and may read much of the log.
+    pub fn why(&self, name: &str, id: &str) -> Result<Verdict, Error> {
+        let core = &*self.core;
+        // The marks that nobody has waited for tell of deliveries.
+        commit::flush(core);
+        let definition = stored(core, name)?.ok_or_else(|| missing(name))?;
+        let selection = definition.fields.selection()?;
+        if let Ok(scheduled) = self.scheduled(id) {
+            let detail = format!("it is not published yet, and is due at {}", scheduled.due);
+            return Ok(Verdict {
+                at: Some(scheduled.due),
+                ..Verdict::new(Fate::Scheduled, detail)
+            });
+        }
+        let Found { entry, index, queued } = search(core, definition.id, &selection, id)?.ok_or_else(|| {
+            Error::NotFound(format!(
+                "no kept event has the id {}; it was never published, or its channel has dropped it",
+                units::quoted(id)
+            ))
+        })?;
+        let mut verdict = match queued {
+            Some((lane, record)) => of_queued(core, &definition, &entry, lane, record),
+            None => of_passed_over(core, &definition, &selection, &entry, index),
+        };
+        verdict.event.push_one(&entry, index);
+        Ok(verdict)
+    }
+}
+
+fn of_queued(
+    core: &Core,
+    definition: &Definition,
+    entry: &Entry,
+    lane: u8,
+    record: Record,
+) -> Verdict {
+    let Record { sequence, mark, deliveries, at_ms, .. } = record;
+    let is_in_flight =
+        core.durables.in_use(definition.id).is_some_and(|queue| queue.is_in_flight(lane, sequence));
+    let expiry = entry
+        .terms
+        .expires_us
+        .filter(|expires_us| *expires_us < core.now_us())
+        .map(units::time_text);
+    let at = units::time_text(at_ms as i64 * 1000);
+    let count =
+        if deliveries == 1 { "1 delivery".into() } else { format!("{deliveries} deliveries") };
+    let (fate, detail, at) = match (mark, expiry) {
+        (Mark::Acknowledged, _) => {
+            (Fate::Acknowledged, format!("it was acknowledged at {at}, after {count}"), Some(at))
+        }
+        (Mark::GivenUp, _) => {
+            (Fate::GivenUp, format!("it was given up at {at}, after {count}"), Some(at))
+        }
+        _ if is_in_flight => (
+            Fate::InFlight,
+            format!("it was delivered at {at}, and is not acknowledged yet"),
+            Some(at),
+        ),
+        (Mark::Expired, expiry) | (_, expiry @ Some(_)) => {
+            let at = expiry.unwrap_or(at);
+            (Fate::Expired, format!("it expired at {at}, after {count}"), Some(at))
+        }
+        (Mark::Missed, _) => (
+            Fate::GivenUp,
+            format!("it could not be read at {at}, and was counted in a gap"),
+            Some(at),
+        ),
+        _ if definition.paused => {
+            (Fate::Waiting, "it is waiting, since the subscription is paused".into(), None)
+        }
+        _ if deliveries > 0 => {
+            (Fate::Waiting, format!("it is waiting to be delivered again, after {count}"), None)
+        }
+        _ => (Fate::Waiting, "it is waiting for a consumer".into(), None),
+    };
+    Verdict { deliveries: Some(deliveries), at, ..Verdict::new(fate, detail) }
+}
+
+/// The reason of the first condition that keeps the whole from being true.
+fn first_reason(explanation: &Explanation) -> Option<&str> {
+    let failed =
+        explanation.parts.iter().filter(|part| part.truth != Truth::True).find_map(first_reason);
+    Some(&*explanation.reason).filter(|reason| !reason.is_empty()).or(failed)
+}
+
+fn of_passed_over(
+    core: &Core,
+    definition: &Definition,
+    selection: &Selection,
+    entry: &Entry,
+    index: usize,
+) -> Verdict {
+    let (event, stamp, pattern) =
+        (entry.batch.event(index), entry.stamp().offset(index as u64), &selection.pattern);
+    if !pattern.matches(event.topic) {
+        let detail = format!("its topic is `{}`, which `{pattern}` doesn't select", event.topic);
+        return Verdict::new(Fate::OtherTopic, detail);
+    }
+    let mut document = Document::default();
+    let view =
+        View::new(event, Some(stamp), document.read(&event, None)).with_states(&*core.states);
+    let explanation = explain(&selection.filter, &view);
+    if explanation.truth != Truth::True {
+        let detail = first_reason(&explanation)
+            .map_or("it fails the filter".into(), |why| format!("it fails the filter: {why}"));
+        Verdict { explanation: Some(explanation), ..Verdict::new(Fate::Filtered, detail) }
+    } else if entry.terms.producer == Some(definition.id) {
+        Verdict::new(Fate::Own, "the subscription published it itself, and so doesn't get it")
+    } else if stamp.sequence >= definition.since && selection.filter.reads_state() {
+        Verdict::new(
+            Fate::NotMatched,
+            "it passes the filter now, but the state was different when it was published",
+        )
+    } else {
+        Verdict::new(
+            Fate::Earlier,
+            "it came before the subscription had this filter; rewind the subscription to get it",
+        )
+    }
+}

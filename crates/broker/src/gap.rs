@@ -1,0 +1,33 @@
+//! The event that stands in the place of those that a subscriber can no longer have.
+
+use serde_json::{Value, json};
+
+pub(crate) const TOPIC: &str = "$tidings/gap";
+pub(crate) const TYPE: &str = "tidings.gap";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gap {
+    /// A live subscriber fell behind, and missed exactly this many.
+    Slow(u64),
+    /// So many that were pending for a durable subscription have gone.
+    Missed(u64),
+    Expired(u64),
+    /// It asked for events that the log had dropped.
+    Retention,
+    Restart,
+    Damage,
+}
+
+impl Gap {
+    pub fn data(self) -> Value {
+        let (reason, count) = match self {
+            Self::Slow(count) => ("slow", Some(count)),
+            Self::Missed(count) => ("missed", Some(count)),
+            Self::Expired(count) => ("expired", Some(count)),
+            Self::Retention => ("retention", None),
+            Self::Restart => ("restart", None),
+            Self::Damage => ("damage", None),
+        };
+        json!({"reason": reason, "count": count})
+    }
+}

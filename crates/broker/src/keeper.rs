@@ -1,0 +1,198 @@
+//! The work that no request asks for, and the threads that do it.
+
+use crate::changes::{self, Change};
+use crate::notice::{self, Audience};
+use crate::publish::Sender;
+use crate::tables::KEYS;
+use crate::transaction::Transaction;
+use crate::{Broker, Core, Error, commit, durable, timers};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use tidings_store::{Edit, Fault};
+
+/// How late a timer may be, and how long changes that nobody waits for stay unwritten.
+const TICK: Duration = Duration::from_millis(50);
+/// How often a disk that refuses changes is tried again, and the disk's health is looked at.
+const ROUND_US: i64 = 200_000;
+const KEY_ROWS_AT_ONCE: usize = 1024;
+
+/// What the upkeep remembers from one round to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Keeper(Mutex<Memory>);
+
+#[derive(Debug, Default)]
+struct Memory {
+    next_round_us: i64,
+    is_disk_low: bool,
+    damage_told: usize,
+    sweeper: durable::Sweeper,
+}
+
+impl Broker {
+    /// Does all the background work that is due, as the threads would. This blocks.
+    pub fn keep(&self) -> Result<(), Error> {
+        let upkept = upkeep(&self.core);
+        while fire(&self.core)? {}
+        self.flush();
+        upkept.map(drop)
+    }
+}
+
+/// What has to be punctual. Gives whether there is more.
+fn fire(core: &Core) -> Result<bool, Error> {
+    durable::sound_alarms(core);
+    core.drafts.tidy();
+    if core.commit.lock().check_writable(None).is_err() {
+        return Ok(false);
+    }
+    timers::fire_due(core)
+}
+
+/// What may take long.
+fn upkeep(core: &Core) -> Result<bool, Error> {
+    let memory = &mut *core.keeper.0.lock();
+    let maintained = core.tables.maintain(core.now_us(), &core.catalogue.retentions());
+    let steady_us = core.clock.steady_us();
+    let is_round = steady_us >= memory.next_round_us;
+    if is_round {
+        memory.next_round_us = steady_us + ROUND_US;
+        commit::probe(core);
+    }
+    let (is_writable, is_far_ahead) = {
+        let commit = core.commit.lock();
+        (commit.check_writable(None).is_ok(), commit.is_far_ahead())
+    };
+    if is_writable {
+        if is_far_ahead {
+            commit::begin(core);
+        }
+        if is_round {
+            watch_disk(core, memory);
+            drop_old_keys(core)?;
+            durable::resume_backfills(core)?;
+        }
+        memory.sweeper.step(core)?;
+    }
+    Ok(maintained.map(|()| false)?)
+}
+
+fn watch_disk(core: &Core, memory: &mut Memory) {
+    let tell = |kind, data: Value| {
+        notice::publish(
+            core,
+            notice::one("$tidings/disk", kind, &data),
+            Audience::Anyone,
+            Sender::default(),
+        );
+    };
+    let health = core.tables.health();
+    for damage in health.damage.iter().skip(memory.damage_told) {
+        tracing::error!("{damage}; the rest is still served, and `tidings check` lists all damage");
+        tell("tidings.disk.damaged", json!({"file": damage.file, "detail": damage.to_string()}));
+    }
+    memory.damage_told = health.damage.len();
+    let Some((free_bytes, total_bytes)) = health.room else { return };
+    let low_bytes = (total_bytes / 20).clamp(256 << 20, 10 << 30);
+    // It has passed only once there is a quarter more, so that it doesn't flap.
+    let is_low =
+        free_bytes < if memory.is_disk_low { low_bytes + low_bytes / 4 } else { low_bytes };
+    if std::mem::replace(&mut memory.is_disk_low, is_low) != is_low {
+        if is_low {
+            tracing::warn!(
+                free_bytes,
+                "the disk is filling up; free some room, or lower a channel's `max_size`"
+            );
+        }
+        let kind = if is_low { "tidings.disk.low" } else { "tidings.disk.ok" };
+        tell(kind, json!({"free_bytes": free_bytes, "total_bytes": total_bytes}));
+    }
+}
+
+fn drop_old_keys(core: &Core) -> Result<(), Error> {
+    let first_needed = core.commit.lock().keys.forget_old(core.now_us());
+    let mut transaction = Transaction::new(core);
+    for (key, _) in core.tables.scan(KEYS, &[], Some(&first_needed), KEY_ROWS_AT_ONCE)? {
+        transaction.edits.push(KEYS, &key, Edit::Delete);
+    }
+    transaction.is_idle = true;
+    transaction.stage().map(drop)
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Threads {
+    is_stopping: Arc<AtomicBool>,
+    periodic: Mutex<Vec<JoinHandle<()>>>,
+    changes: Option<JoinHandle<()>>,
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Fault> {
+    let spawned = thread::Builder::new().name(format!("tidings-{name}")).spawn(work);
+    spawned.map_err(|fault| Fault::Io(format!("can't start a thread: {fault}")))
+}
+
+impl Threads {
+    pub fn spawn(
+        core: &Arc<Core>,
+        is_stepped: bool,
+    ) -> Result<(mpsc::Sender<Change>, Self), Error> {
+        let mut threads = Self::default();
+        let ((sender, receiver), own) = (mpsc::channel(), Arc::clone(core));
+        threads.changes = Some(spawn("changes", move || changes::run(&own, &receiver))?);
+        if !is_stepped {
+            let writer = threads.repeat("writer", core, |core| Ok(commit::flush(core)))?;
+            core.commit.lock().bell.get_or_init(|| writer);
+            threads.repeat("timers", core, fire)?;
+            threads.repeat("upkeep", core, upkeep)?;
+        }
+        Ok((sender, threads))
+    }
+
+    /// Does `work` at each tick, when its thread is woken, and again at once if it says so.
+    fn repeat(
+        &self,
+        name: &'static str,
+        core: &Arc<Core>,
+        work: fn(&Core) -> Result<bool, Error>,
+    ) -> Result<thread::Thread, Fault> {
+        let (core, is_stopping) = (Arc::clone(core), Arc::clone(&self.is_stopping));
+        let handle = spawn(name, move || {
+            let mut last_error = None;
+            while !is_stopping.load(Ordering::Acquire) {
+                match work(&core) {
+                    Ok(true) => continue,
+                    Ok(false) | Err(Error::Unavailable) => {}
+                    Err(error) if last_error.as_ref() == Some(&error) => {}
+                    Err(error) => {
+                        tracing::warn!(work = name, %error, "background work failed, and will be tried again");
+                        last_error = Some(error);
+                    }
+                }
+                thread::park_timeout(TICK);
+            }
+        })?;
+        let thread = handle.thread().clone();
+        self.periodic.lock().push(handle);
+        Ok(thread)
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.store(true, Ordering::Release);
+        for handle in self.periodic.lock().drain(..) {
+            handle.thread().unpark();
+            // A thread that panicked has said so itself.
+            let _ = handle.join();
+        }
+    }
+}
+
+impl Drop for Threads {
+    /// Waits for them all, so that the store is free once the last handle has gone.
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.changes.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,181 @@
+//! All the events that can still be read, in their one order: the store's, and the latest volatile ones.
+
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use tidings_store::{ChannelId, End, Entry, Fault, Holding, Holdings, Page, Partition, Sieve};
+
+/// Stands for every volatile channel. No stored entry has it.
+pub(crate) const VOLATILE: ChannelId = ChannelId(u32::MAX);
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    stored: Arc<dyn Partition>,
+    volatile: Mutex<Ring>,
+    volatile_bytes_max: u64,
+    released: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Ring {
+    entries: VecDeque<Arc<Entry>>,
+    holding: Holding,
+    has_dropped: bool,
+}
+
+impl Log {
+    /// `earlier` is where the last run ended, whose volatile events have gone with it.
+    pub fn new(stored: Arc<dyn Partition>, volatile_bytes_max: usize, earlier: End) -> Self {
+        let first = crate::commit::first_sequence(earlier);
+        let dropped_until_us = (earlier.sequence > 0).then_some(earlier.arrival_us);
+        let holding = Holding { kept_from: first, dropped_until_us, ..Holding::default() };
+        Self {
+            stored,
+            volatile: Mutex::new(Ring { entries: VecDeque::new(), holding, has_dropped: false }),
+            volatile_bytes_max: volatile_bytes_max as u64,
+            released: AtomicU64::new(first),
+        }
+    }
+
+    /// The present: every event before this sequence has been handed to the sessions and can be
+    /// read, and nobody may see a later one.
+    pub fn released(&self) -> u64 {
+        self.released.load(Ordering::Acquire)
+    }
+
+    pub fn release_until(&self, sequence: u64) {
+        self.released.store(sequence, Ordering::Release);
+    }
+
+    /// Drops the oldest to make room. The latest entry stays whatever its size.
+    pub fn keep_volatile(&self, entry: Arc<Entry>) {
+        let Ring { entries, holding, has_dropped } = &mut *self.volatile.lock();
+        holding.events += entry.batch.len() as u64;
+        holding.bytes += entry.size_bytes() as u64;
+        while holding.bytes > self.volatile_bytes_max
+            && let Some(oldest) = entries.pop_front()
+        {
+            holding.events -= oldest.batch.len() as u64;
+            holding.bytes -= oldest.size_bytes() as u64;
+            (holding.kept_from, holding.dropped_until_us) = (oldest.end(), Some(oldest.arrival_us));
+            *has_dropped = true;
+        }
+        entries.push_back(entry);
+    }
+
+    pub fn has_dropped_volatile(&self) -> bool {
+        self.volatile.lock().has_dropped
+    }
+
+    /// With [`VOLATILE`] among them.
+    pub fn holdings(&self) -> Holdings {
+        let mut holdings = Holdings::clone(&self.stored.holdings());
+        holdings.insert(VOLATILE, self.volatile.lock().holding);
+        holdings
+    }
+
+    pub fn floors(&self) -> Floors {
+        Floors { stored: self.stored.holdings(), volatile: self.volatile.lock().holding.kept_from }
+    }
+
+    /// As [`Partition::read`], of sequences that have been released.
+    pub fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault> {
+        let (mut volatile, mut end, mut taken) = (Vec::new(), sequences.end, 0);
+        {
+            let entries = &self.volatile.lock().entries;
+            let start = entries.partition_point(|entry| entry.end() <= sequences.start);
+            for entry in entries.range(start..).take_while(|entry| entry.sequence < sequences.end) {
+                if taken > bytes {
+                    end = entry.sequence;
+                    break;
+                }
+                taken += entry.size_bytes();
+                volatile.push(Arc::clone(entry));
+            }
+        }
+        let mut page = self.stored.read(sequences.start..end, bytes, sieve)?;
+        let next = page.next;
+        page.entries.extend(volatile.into_iter().take_while(|entry| entry.sequence < next));
+        page.entries.sort_by_key(|entry| entry.sequence);
+        Ok(page)
+    }
+
+    /// Goes through `sequences` from start to end, a page at a time. This may take long.
+    pub fn pages(
+        &self,
+        mut sequences: Range<u64>,
+        sieve: &Sieve,
+    ) -> impl Iterator<Item = Result<Page, Fault>> {
+        const PAGE_BYTES: usize = 1 << 20;
+        std::iter::from_fn(move || {
+            let page =
+                (!sequences.is_empty()).then(|| self.read(sequences.clone(), PAGE_BYTES, sieve))?;
+            sequences.start = page.as_ref().map_or(sequences.end, |page| page.next);
+            Some(page)
+        })
+    }
+
+    /// The entry that has this event, if it is kept.
+    pub fn entry(&self, sequence: u64) -> Result<Option<Arc<Entry>>, Fault> {
+        let volatile = {
+            let entries = &self.volatile.lock().entries;
+            let entry = entries.get(entries.partition_point(|entry| entry.end() <= sequence));
+            entry.filter(|entry| entry.sequence <= sequence).cloned()
+        };
+        if volatile.is_some() { Ok(volatile) } else { self.stored.entry(sequence) }
+    }
+
+    /// A sequence that divides the events into those that arrived before the time, and the rest.
+    pub fn seek(&self, arrival_us: i64) -> Result<u64, Fault> {
+        // The store's answer may lie anywhere in a hole, among volatile events on either side.
+        let stored = self.stored.seek(arrival_us)?;
+        let entries = &self.volatile.lock().entries;
+        let at = entries.partition_point(|entry| entry.arrival_us < arrival_us);
+        let least = at.checked_sub(1).map_or(0, |before| entries[before].end());
+        Ok(stored.max(least).min(entries.get(at).map_or(u64::MAX, |entry| entry.sequence)))
+    }
+}
+
+/// Where each channel's kept events start.
+#[derive(Debug)]
+pub(crate) struct Floors {
+    stored: Arc<Holdings>,
+    volatile: u64,
+}
+
+impl Floors {
+    pub fn is_gone(&self, channel: ChannelId, sequence: u64) -> bool {
+        match channel {
+            VOLATILE => sequence < self.volatile,
+            _ => self.stored.get(&channel).is_some_and(|held| sequence < held.kept_from),
+        }
+    }
+
+    /// Changes whenever events go.
+    pub fn mark(&self) -> u64 {
+        self.stored.values().fold(self.volatile, |sum, held| sum.wrapping_add(held.kept_from))
+    }
+}
+
+/// Reads single events, which mostly lie in the same entry as the one before.
+#[derive(Debug)]
+pub(crate) struct Reader<'a> {
+    log: &'a Log,
+    last: Option<Arc<Entry>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(log: &'a Log) -> Self {
+        Self { log, last: None }
+    }
+
+    /// An event's entry, and its place in it.
+    pub fn find(&mut self, sequence: u64) -> Result<Option<(&Arc<Entry>, usize)>, Fault> {
+        if !self.last.as_ref().is_some_and(|last| (last.sequence..last.end()).contains(&sequence)) {
+            self.last = self.log.entry(sequence)?;
+        }
+        Ok(self.last.as_ref().map(|entry| (entry, (sequence - entry.sequence) as usize)))
+    }
+}

@@ -1,0 +1,41 @@
+//! The events that the service publishes about itself.
+
+use crate::Core;
+use crate::publish::Sender;
+use crate::transaction::Transaction;
+use serde_json::Value;
+use tidings_event::{AttributesBuf, Batch, Event};
+
+pub(crate) const SUBSCRIBERS: &str = "$tidings/subscribers";
+pub(crate) const JOINED: &str = "tidings.subscriber.joined";
+pub(crate) const LEFT: &str = "tidings.subscriber.left";
+
+pub(crate) fn push(batch: &mut Batch, topic: &str, kind: &str, data: &Value) {
+    let mut attributes = AttributesBuf::default();
+    attributes.set_text("type", kind);
+    let (attributes, body) = (attributes.as_attributes(), data.to_string());
+    batch.push_trusted(Event { topic, attributes, body: body.as_bytes(), implied_json: true });
+}
+
+pub(crate) fn one(topic: &str, kind: &str, data: &Value) -> Batch {
+    let mut batch = Batch::default();
+    push(&mut batch, topic, kind, data);
+    batch
+}
+
+/// Whether a notice is published when no subscription wants it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Anyone,
+    Present,
+}
+
+/// Publishes notices that nothing depends on. While changes are refused, they are dropped.
+pub(crate) fn publish(core: &Core, notices: Batch, audience: Audience, sender: Sender) {
+    let mut transaction = Transaction::new(core);
+    transaction.add(notices, sender);
+    transaction.needs_a_match = audience == Audience::Present;
+    if let Ok(staged) = transaction.stage() {
+        staged.ticket.hurry();
+    }
+}

@@ -1,0 +1,106 @@
+//! Cutting a batch into runs of events that have the same channel, priority and expiry.
+
+use crate::Core;
+use crate::catalogue::Quality;
+use hashbrown::HashSet;
+use tidings_event::time::parse_instant;
+use tidings_event::{Batch, Event};
+use tidings_store::{ChannelId, Priority, Terms};
+
+/// The attribute of the CloudEvents extension for expiry.
+pub(crate) const EXPIRY: &str = "expirytime";
+
+/// What is known of events from where they come, and not from themselves.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Sender {
+    /// The priority of the client's class.
+    pub class: Option<Priority>,
+    /// In place of the topic's.
+    pub channel: Option<ChannelId>,
+    /// The durable subscription whose work they are.
+    pub producer: Option<u64>,
+    /// They are for the producer after all, ahead of its other events.
+    pub is_for_producer: bool,
+    pub report: Option<u128>,
+}
+
+/// What becomes one entry of the log.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub batch: Batch,
+    pub terms: Terms,
+    /// That of its stamp.
+    pub number: u64,
+    pub is_for_producer: bool,
+}
+
+fn terms_of(event: &Event<'_>, quality: Quality, sender: Sender, now_us: i64) -> Terms {
+    let own_priority = event.attributes.get("priority").and_then(Priority::named);
+    let own_expiry = event.attributes.get(EXPIRY).and_then(parse_instant);
+    let channel_expiry = quality.ttl_us.map(|ttl_us| now_us + ttl_us);
+    Terms {
+        channel: sender.channel.unwrap_or(quality.channel),
+        priority: own_priority.or(quality.priority).or(sender.class).unwrap_or_default(),
+        expires_us: own_expiry.map(|time| time.as_microsecond()).or(channel_expiry),
+        producer: sender.producer,
+        report: sender.report,
+        publisher: None,
+    }
+}
+
+/// Adds a batch's parts to `parts`. Mostly there is one, and nothing is copied.
+pub(crate) fn split(core: &Core, batch: Batch, sender: Sender, now_us: i64, parts: &mut Vec<Part>) {
+    let mut push = |mut batch: Batch, terms| {
+        batch.shrink_to_fit();
+        let (number, is_for_producer) = (core.take_numbers(batch.len()), sender.is_for_producer);
+        parts.push(Part { batch, terms, number, is_for_producer });
+    };
+    let channels = core.catalogue.channels();
+    // The terms of the run so far, and where it starts.
+    let mut run: Option<(Terms, usize)> = None;
+    let (mut topic, mut quality, mut was_plain) = ("", Quality::default(), false);
+    for (index, event) in batch.iter().enumerate() {
+        // `iter` gives the very same text for a topic that is the same as the last.
+        let (is_same_topic, is_plain) =
+            (std::ptr::eq(event.topic, topic), event.attributes.is_empty());
+        if is_same_topic && is_plain && was_plain {
+            continue;
+        }
+        if !is_same_topic {
+            (topic, quality) = (event.topic, channels.quality(event.topic));
+        }
+        was_plain = is_plain;
+        let terms = terms_of(&event, quality, sender, now_us);
+        if run.as_ref().is_none_or(|(same, _)| *same != terms)
+            && let Some((ended, start)) = run.replace((terms, index))
+        {
+            push(select(&batch, start..index), ended);
+        }
+    }
+    match run {
+        Some((terms, 0)) => push(batch, terms),
+        Some((terms, start)) => push(select(&batch, start..batch.len()), terms),
+        None => {}
+    }
+}
+
+fn select(batch: &Batch, places: impl Iterator<Item = usize>) -> Batch {
+    let mut selected = Batch::default();
+    places.for_each(|index| selected.push_trusted(batch.event(index)));
+    selected
+}
+
+impl Part {
+    /// Removes the events at `places`, which count through all the parts.
+    pub fn leave_out(core: &Core, parts: &mut Vec<Self>, places: &HashSet<usize>) {
+        let mut start = 0;
+        parts.retain_mut(|part| {
+            let count = part.batch.len();
+            part.batch =
+                select(&part.batch, (0..count).filter(|at| !places.contains(&(start + at))));
+            part.number = core.take_numbers(part.batch.len());
+            start += count;
+            !part.batch.is_empty()
+        });
+    }
+}

@@ -1,0 +1,92 @@
+//! What is to happen at a time, even after a restart: one table, in the order of falling due.
+
+use crate::draft::Draft;
+use crate::tables::{self, TIMERS};
+use crate::{Core, Error, Ticket, commit, durable, later, state};
+
+/// Timers that are fired before their changes are waited for.
+const PAGE_ROWS: usize = 1024;
+
+/// The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Scheduled = 0,
+    StateLease = 1,
+    SubscriptionLease = 2,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Timer<'a> {
+    pub due_us: i64,
+    pub kind: Kind,
+    /// Orders timers that are due together.
+    pub rank: u128,
+    /// Of what it is for.
+    pub name: &'a str,
+}
+
+impl<'a> Timer<'a> {
+    pub fn lease(kind: Kind, name: &'a str, due_us: i64) -> Self {
+        Self { due_us, kind, rank: 0, name }
+    }
+
+    fn key(&self) -> Vec<u8> {
+        let (due, rank) = (self.due_us.max(0).to_be_bytes(), self.rank.to_be_bytes());
+        [&due[..], &[self.kind as u8], &rank, &tables::owned_key(self.name)].concat()
+    }
+
+    fn of_key(key: &'a [u8]) -> Option<Self> {
+        let (due, rest) = key.split_first_chunk()?;
+        let ([kind], rest) = rest.split_first_chunk()?;
+        let (rank, owned) = rest.split_first_chunk()?;
+        let kind = *[Kind::Scheduled, Kind::StateLease, Kind::SubscriptionLease]
+            .get(usize::from(*kind))?;
+        let name = std::str::from_utf8(owned.strip_prefix(b"\0")?).ok()?;
+        Some(Self {
+            due_us: i64::from_be_bytes(*due),
+            kind,
+            rank: u128::from_be_bytes(*rank),
+            name,
+        })
+    }
+
+    pub fn set(&self, draft: &mut Draft<'_>) {
+        draft.put_bytes(TIMERS, &self.key(), &[]);
+    }
+
+    pub fn clear(&self, draft: &mut Draft<'_>) {
+        draft.delete(TIMERS, &self.key());
+    }
+}
+
+/// Fires some of the timers that are due, and gives whether there may be more.
+pub(crate) fn fire_due(core: &Core) -> Result<bool, Error> {
+    let until = (core.now_us().max(0) + 1).to_be_bytes();
+    let due = core.tables.scan(TIMERS, &[], Some(&until), PAGE_ROWS)?;
+    let (mut last, mut lapsed, mut outcome) = (Ticket::default(), Vec::new(), Ok(()));
+    for (key, _) in &due {
+        // One timer that can't be fired holds up no other.
+        match fire(core, key, &mut lapsed) {
+            Ok(ticket) => last = ticket.unwrap_or(last),
+            Err(error) => outcome = outcome.and(Err(error)),
+        }
+    }
+    let written = commit::wait(core, &last);
+    durable::refresh(core, &lapsed)?;
+    written.and(outcome).map(|()| due.len() == PAGE_ROWS)
+}
+
+fn fire(core: &Core, key: &[u8], lapsed: &mut Vec<(String, u64)>) -> Result<Option<Ticket>, Error> {
+    let timer = Timer::of_key(key).ok_or_else(|| tables::malformed(TIMERS))?;
+    let mut draft = Draft::begin(core)?;
+    if draft.get_bytes(TIMERS, key)?.is_none() {
+        return Ok(None);
+    }
+    timer.clear(&mut draft);
+    match timer.kind {
+        Kind::Scheduled => later::publish_due(&mut draft, timer.name)?,
+        Kind::StateLease => state::lapse(&mut draft, timer.name)?,
+        Kind::SubscriptionLease => lapsed.extend(durable::lapse(&mut draft, timer.name)?),
+    }
+    Ok(Some(draft.stage()?.ticket))
+}

@@ -1,0 +1,206 @@
+//! Events and edits of tables that happen together or not at all.
+
+use crate::commit::Commit;
+use crate::durable::row;
+use crate::limits::UNAWAITED_BYTES_MAX;
+use crate::log::VOLATILE;
+use crate::publish::{Fanout, Keys, Part, Repeats, Sender, Spot, split};
+use crate::{Core, Error, Published, Reach, Ticket};
+use std::cell::RefCell;
+use std::sync::Arc;
+use tidings_event::{Batch, Stamp};
+use tidings_store::{Edit, Edits, End, Entry, Table};
+
+thread_local! {
+    static FANOUT: RefCell<Fanout> = RefCell::default();
+}
+
+#[derive(Debug)]
+pub(crate) struct Transaction<'a> {
+    pub core: &'a Core,
+    pub time_us: i64,
+    pub parts: Vec<Part>,
+    pub edits: Edits,
+    /// The [`Commit::generation`] of the staged changes that this one builds on.
+    pub generation: Option<u64>,
+    /// A row to which the first event's sequence is appended, as eight bytes.
+    pub sequenced_row: Option<(Table, Vec<u8>)>,
+    /// With no subscription for its events, it does nothing.
+    pub needs_a_match: bool,
+    /// Nobody waits for its edits, so they can go with some later sync.
+    pub is_idle: bool,
+    /// Of a client's events, which are the first.
+    keys: Option<Keys>,
+    /// If those events are published for later: when, and the id of the last.
+    due: Option<(i64, Option<String>)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Staged {
+    pub ticket: Ticket,
+    /// Of a client's events.
+    pub published: Published,
+    pub reach: Reach,
+    /// Of its first event.
+    pub sequence: u64,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(core: &'a Core) -> Self {
+        let (parts, edits, generation, sequenced_row, keys, due) = Default::default();
+        let (time_us, needs_a_match, is_idle) = (core.now_us(), false, false);
+        Self {
+            core,
+            time_us,
+            parts,
+            edits,
+            generation,
+            sequenced_row,
+            needs_a_match,
+            is_idle,
+            keys,
+            due,
+        }
+    }
+
+    /// Adds events that are published whether or not they are repeats.
+    pub fn add(&mut self, batch: Batch, sender: Sender) {
+        split(self.core, batch, sender, self.time_us, &mut self.parts);
+    }
+
+    /// Adds a client's events, before any others. Those that are repeats will be left out.
+    pub fn add_published(&mut self, batch: Batch, sender: Sender, idempotency_key: Option<&str>) {
+        debug_assert!(self.parts.is_empty());
+        self.keys = Some(Keys::of(&batch, idempotency_key));
+        self.add(batch, sender);
+    }
+
+    /// Has it remember the keys of events that its edits keep for later, and that are no repeats.
+    pub fn add_scheduled(&mut self, keys: Keys, due_us: i64, last_id: Option<String>) {
+        (self.keys, self.due) = (Some(keys), Some((due_us, last_id)));
+    }
+
+    /// Matches its events and gives it its place in the order. Afterwards `edits` are as staged.
+    pub fn stage(&mut self) -> Result<Staged, Error> {
+        FANOUT.with_borrow_mut(|fanout| {
+            let staged = loop {
+                if let Some(staged) = self.attempt(fanout)? {
+                    break staged;
+                }
+            };
+            fanout.wake();
+            Ok(staged)
+        })
+    }
+
+    /// Repeats are rare and are only known for sure under the lock, so the events are matched as if
+    /// there were none. If there are, this leaves them out and gives `None`.
+    fn attempt(&mut self, fanout: &mut Fanout) -> Result<Option<Staged>, Error> {
+        let core = self.core;
+        // The snapshot is held until the events have their sequences. So once a change of the index
+        // has returned, every event that was matched without it has one.
+        let snapshot = core.index.snapshot();
+        fanout.clear();
+        for part in &self.parts {
+            let (origin, number) = (&core.run.origin, part.number);
+            fanout.find(
+                &snapshot,
+                part,
+                Stamp { origin, number, sequence: 0, time_us: self.time_us },
+            )?;
+        }
+        let reach = fanout.reach();
+        if self.needs_a_match && reach == Reach::default() {
+            return Ok(Some(Staged::default()));
+        }
+        let last_id = self.keys.as_ref().and_then(|keys| keys.last_id(core, &self.parts));
+
+        let mut commit = core.commit.lock();
+        if commit.is_closed() {
+            return Err(Error::Unavailable);
+        }
+        let unchecked = self.keys.as_mut().filter(|_| self.due.is_none());
+        match unchecked.map(|keys| keys.find_repeats(&commit.keys, self.time_us)) {
+            None | Some(Repeats::None) => {}
+            Some(Repeats::Whole(first)) => {
+                let (ticket, published) = (commit.barrier(), first.again(core));
+                return Ok(Some(Staged { ticket, published, ..Staged::default() }));
+            }
+            Some(Repeats::Some(places)) => {
+                drop((commit, snapshot));
+                self.keys.iter_mut().for_each(|keys| keys.leave_out(&places, last_id.as_deref()));
+                Part::leave_out(core, &mut self.parts, &places);
+                return Ok(None);
+            }
+        }
+        let mut staged = self.place(&mut commit, fanout, last_id)?;
+        staged.reach = reach;
+        Ok(Some(staged))
+    }
+
+    fn place(
+        &mut self,
+        commit: &mut Commit,
+        fanout: &mut Fanout,
+        last_id: Option<String>,
+    ) -> Result<Staged, Error> {
+        let core = self.core;
+        let needs_sync =
+            !self.edits.is_empty() || self.parts.iter().any(|part| part.terms.channel != VOLATILE);
+        if needs_sync || self.generation.is_some() {
+            commit.check_writable(self.generation)?;
+        }
+        let End { sequence, arrival_us } = commit.end;
+        let arrival_us = arrival_us.max(self.time_us);
+        if let Some((table, key)) = &self.sequenced_row {
+            self.edits.push(*table, key, Edit::Append(&sequence.to_le_bytes()));
+        }
+        commit.open.edits.extend(&self.edits);
+        commit.open.holds_back |= needs_sync && !self.parts.is_empty();
+        let (has_events, mut is_queued) = (!self.parts.is_empty(), false);
+        for (index, Part { batch, terms, number, .. }) in self.parts.drain(..).enumerate() {
+            let (run, time_us, sequence) =
+                (Arc::clone(&core.run), self.time_us, commit.end.sequence);
+            let entry = Entry { batch, run, terms, number, time_us, sequence, arrival_us };
+            commit.end = End { sequence: entry.end(), arrival_us };
+            if !commit.is_refusing() {
+                is_queued |=
+                    row::add_runs(&mut commit.open.edits, &entry, fanout.durable_runs(index));
+            }
+            let offset_bytes = commit.offset_bytes;
+            commit.offset_bytes += entry.size_bytes() as u64;
+            let outboxes = &commit.outboxes;
+            let shares = fanout.shares(index);
+            let shares =
+                shares.filter_map(|(slot, hits, more)| Some((outboxes.get(slot)?, hits, more)));
+            commit.open.push_events(entry, offset_bytes, shares);
+        }
+        let published = match (self.keys.take(), self.due.take()) {
+            (None, _) => Published::default(),
+            (Some(keys), None) => {
+                let spot = |index| Spot::Sequence(sequence + index as u64);
+                keys.remember(core, commit, spot, last_id, arrival_us, needs_sync)
+            }
+            (Some(keys), Some((due_us, last_id))) => {
+                keys.remember(core, commit, |_| Spot::Due(due_us), last_id, arrival_us, true)
+            }
+        };
+
+        let is_released = commit.release_if_free(core, &mut fanout.wakers);
+        let is_crowded = commit.open.edits.as_bytes().len() > UNAWAITED_BYTES_MAX;
+        let ticket = if self.is_idle && !has_events && !is_crowded {
+            commit.open.idle_ticket()
+        } else if needs_sync || is_crowded || has_events && !is_released {
+            commit.open.ticket()
+        } else if !has_events || published.duplicates > 0 {
+            commit.barrier()
+        } else {
+            // Durable subscriptions get a volatile event only once their rows are written.
+            if is_queued {
+                commit.open.ticket().hurry();
+            }
+            Ticket::default()
+        };
+        Ok(Staged { ticket, published, reach: Reach::default(), sequence })
+    }
+}
