@@ -6,6 +6,7 @@
 mod accounts;
 mod check;
 mod churn;
+mod durable;
 mod engines;
 mod moving;
 mod open;
@@ -14,6 +15,8 @@ mod process;
 mod race;
 mod real;
 mod report;
+mod server;
+mod websocket;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -37,6 +40,14 @@ enum Workload {
     Churn,
     /// The server against nats-server, on loopback
     Moving,
+    /// Publishes that each wait for a sync, against Redis
+    Synced,
+    /// A million durable subscriptions: memory, restart, and the cost to a publish
+    Idle,
+    /// Draining ten million events, against one million
+    Backlog,
+    /// Urgent events among bulk traffic that saturates a subscriber
+    Urgent,
 }
 
 /// Races Tidings against its peers, and checks every answer.
@@ -121,6 +132,10 @@ fn main() -> Result<()> {
                 Workload::Real => real::run,
                 Workload::Churn => churn::run,
                 Workload::Moving => moving::run,
+                Workload::Synced => durable::synced::run,
+                Workload::Idle => durable::idle::run,
+                Workload::Backlog => durable::backlog::run,
+                Workload::Urgent => durable::urgent::run,
             };
             run(&options, &mut targets)?;
         }

@@ -1,7 +1,7 @@
 //! What Linux says about a process and the machine, read from `/proc`, and children that end with
 //! their owner.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::fs;
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -37,7 +37,16 @@ pub fn machine() -> String {
 }
 
 pub fn resident_bytes(process: u32) -> Result<u64> {
-    let size = field(&format!("/proc/{process}/status"), "VmRSS")?;
+    status_bytes(process, "VmRSS")
+}
+
+/// The greatest that the resident set has been.
+pub fn peak_bytes(process: u32) -> Result<u64> {
+    status_bytes(process, "VmHWM")
+}
+
+fn status_bytes(process: u32, name: &str) -> Result<u64> {
+    let size = field(&format!("/proc/{process}/status"), name)?;
     Ok(size.trim_end_matches(" kB").parse::<u64>()? * 1024)
 }
 
@@ -57,6 +66,22 @@ pub fn cores() -> Result<Vec<u32>> {
         cores.extend(first.parse::<u32>()?..=last.parse()?);
     }
     Ok(cores)
+}
+
+/// Runs a load on the last core, and gives it the first for its servers.
+pub fn run_load(load: impl AsyncFnOnce(u32) -> Result<()> + Send) -> Result<()> {
+    let [server_core, .., load_core] = cores()?[..] else {
+        bail!("this needs two cores: one for the server, and one for the load");
+    };
+    // A thread of its own, so that nothing else stays pinned.
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            pin_thread(load_core)?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            tokio::task::LocalSet::new().block_on(&runtime, load(server_core))
+        });
+        thread.join().map_err(|_| anyhow!("the load panicked"))?
+    })
 }
 
 /// Keeps the calling thread on one core.

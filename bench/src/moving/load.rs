@@ -4,8 +4,8 @@
 //! subscriber. Each body carries its sequence number, and each subscriber knows which one must come
 //! next, so an event that is lost, repeated or out of order fails the run.
 
-use super::server::Server;
 use crate::process;
+use crate::server::Server;
 use anyhow::{Context, Result, ensure};
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -22,9 +22,9 @@ pub const WINDOW_EVENTS: u64 = 8_192;
 pub const WRITE_EVENTS: u64 = 256;
 pub const READ_BUFFER_BYTES: usize = 128 << 10;
 /// Where the sequence number lies in a body, which starts with `{"id":"`.
-const SEQUENCE: Range<usize> = 7..15;
+pub const SEQUENCE: Range<usize> = 7..15;
 /// How long a server may keep the load waiting before its events count as lost.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub trait Publisher: Sized {
     async fn connect(address: SocketAddr) -> Result<Self>;
@@ -40,6 +40,20 @@ pub trait Subscriber: Sized + 'static {
     async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self>;
     /// Waits for some events, and hands over each body with the subscriptions that it came for.
     async fn read(&mut self, each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()>;
+}
+
+/// JSON of this size, with room for a sequence number.
+pub fn plain_body(bytes: usize) -> Vec<u8> {
+    let mut body = br#"{"id":"sequence","padding":""#.to_vec();
+    body.resize(bytes - 2, b'x');
+    body.extend_from_slice(br#""}"#);
+    body
+}
+
+/// The low 32 bits of a sequence number, as letters from `a` to `p`.
+#[inline]
+pub fn mark(sequence: u64) -> [u8; 8] {
+    std::array::from_fn(|at| b'a' + (sequence >> (28 - 4 * at) & 15) as u8)
 }
 
 pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
@@ -61,7 +75,7 @@ impl Digest {
 }
 
 /// What is published, over and over, and what each subscriber must get.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Script {
     pub bodies: Vec<Vec<u8>>,
     pub filters: Vec<String>,
@@ -94,12 +108,6 @@ impl Cursor {
         while script.matches[self.body] == Digest::default() {
             self.advance(script);
         }
-    }
-
-    /// The low 32 bits of the sequence number, as letters from `a` to `p`.
-    #[inline]
-    fn mark(self) -> [u8; 8] {
-        std::array::from_fn(|at| b'a' + (self.sequence >> (28 - 4 * at) & 15) as u8)
     }
 }
 
@@ -191,7 +199,7 @@ impl<P: Publisher> Load<P> {
                 .await?;
             for _ in 0..WRITE_EVENTS {
                 let body = &mut self.bodies[self.next.body];
-                body[SEQUENCE].copy_from_slice(&self.next.mark());
+                body[SEQUENCE].copy_from_slice(&mark(self.next.sequence));
                 self.publisher.push(body);
                 self.next.advance(&self.script);
             }
@@ -231,10 +239,11 @@ async fn follow(
         progress.changed.notify_one();
         let check = |body: &[u8], subscriptions| {
             ensure!(
-                body.len() == script.bodies[next.body].len() && body[SEQUENCE] == next.mark(),
+                body.len() == script.bodies[next.body].len()
+                    && body[SEQUENCE] == mark(next.sequence),
                 "subscriber {number} waited for event {} (`{}`), but got {:.200}",
                 next.sequence,
-                next.mark().escape_ascii(),
+                mark(next.sequence).escape_ascii(),
                 String::from_utf8_lossy(body)
             );
             let right = subscriptions == script.matches[next.body];

@@ -1,21 +1,19 @@
 //! The `moving` workload: `tidings serve` against nats-server, over loopback and with no TLS.
 //!
-//! Each row starts both servers afresh, with their defaults, on one core. The load runs on another.
-//! The servers take turns, and the one that waits has nothing to do.
+//! Each row starts the servers afresh, on one core. The load runs on another. They take turns, and
+//! those that wait have nothing to do. nats-server keeps nothing, and so races a volatile channel.
 
-mod load;
+pub mod load;
 mod nats;
-mod server;
-mod websocket;
 
 use crate::accounts::generate::Accounts;
 use crate::accounts::{self, BRUTE_FORCE_PAIRS, Entrant};
 use crate::race::median;
 use crate::report::{Table, Targets, count, figures, rate, ratio};
-use crate::{Options, check, process};
-use anyhow::{Result, anyhow, bail, ensure};
+use crate::server::{self, Server};
+use crate::{Options, check, process, websocket};
+use anyhow::{Result, ensure};
 use load::{Digest, Load, Script, Turn, WINDOW_EVENTS, WRITE_EVENTS};
-use server::Server;
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(1200);
@@ -59,28 +57,19 @@ impl Row {
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## moving");
-    let [server_core, .., load_core] = process::cores()?[..] else {
-        bail!("`moving` needs two cores: one for the server, and one for the load");
-    };
-    // A thread of its own, so that nothing else stays pinned.
-    std::thread::scope(|scope| {
-        let load = scope.spawn(|| {
-            process::pin_thread(load_core)?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            tokio::task::LocalSet::new().block_on(&runtime, rows(options, server_core, targets))
-        });
-        load.join().map_err(|_| anyhow!("the load panicked"))?
-    })
+    process::run_load(async |core| rows(options, core, targets).await)
 }
 
 async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
-    let peer = server::nats_version()?;
+    let peer = server::version("nats-server")?;
     let mut rates = Table::new("per second");
     let mut costs = Table::new("CPU ns an event");
     for row in ROWS.iter().filter(|row| options.size.is_none_or(|size| size == row.subscriptions()))
     {
         let mut measured = Vec::new();
-        for (name, turns) in ["Tidings", &peer].into_iter().zip(race(row, options, core).await?) {
+        for (name, turns) in
+            ["Tidings", "persistent", &peer].into_iter().zip(race(row, options, core).await?)
+        {
             // With many subscribers, each delivery counts as an event.
             let copies = f64::from(row.subscribers);
             let middle = |of: fn(&Turn) -> f64| median(turns.iter().map(of));
@@ -91,7 +80,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
             costs.set(row.name, &format!("load for {name}"), figures(load_ns));
             measured.push(per_second);
         }
-        if let [ours, theirs] = measured[..] {
+        if let [ours, _, theirs] = measured[..] {
             rates.set(row.name, "ratio", ratio(ours / theirs));
             targets.ratio(
                 &format!("moving, {}: against nats-server", row.name),
@@ -111,7 +100,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
     Ok(())
 }
 
-/// Our turns, and then nats-server's unless we run alone.
+/// Our turns on a volatile channel and on the default one, and nats-server's unless we run alone.
 async fn race(row: &Row, options: &Options, core: u32) -> Result<Vec<Vec<Turn>>> {
     use {nats::Connection as Nats, websocket::Connection as WebSocket};
     let script = script(row.traffic, options)?;
@@ -121,15 +110,23 @@ async fn race(row: &Row, options: &Options, core: u32) -> Result<Vec<Vec<Turn>>>
         let script = Script::unfiltered(script.bodies.clone());
         theirs = Some(Load::<Nats>::start::<Nats>(Server::nats(core)?, script, subscribers).await?);
     }
-    let server = Server::tidings(&options.tidings, core)?;
-    let mut ours = Load::<WebSocket>::start::<WebSocket>(server, script, subscribers).await?;
+    let mut ours = Vec::new();
+    for channel in [r#"{"template":"volatile"}"#, "{}"] {
+        let server = Server::tidings(&options.tidings, Some(core))?;
+        server.request("PUT", "/v1/channels/**", channel)?;
+        ours.push(
+            Load::<WebSocket>::start::<WebSocket>(server, script.clone(), subscribers).await?,
+        );
+    }
 
     let length = options.turn(TURN);
-    let mut turns = vec![Vec::new(); 1 + usize::from(theirs.is_some())];
+    let mut turns = vec![Vec::new(); 2 + usize::from(theirs.is_some())];
     for _ in 0..=options.rounds() {
-        turns[0].push(ours.turn(length).await?);
+        for (load, turns) in ours.iter_mut().zip(&mut turns) {
+            turns.push(load.turn(length).await?);
+        }
         if let Some(theirs) = &mut theirs {
-            turns[1].push(theirs.turn(length).await?);
+            turns[2].push(theirs.turn(length).await?);
         }
     }
     // The first round only lets buffers grow to their working size.
@@ -138,12 +135,7 @@ async fn race(row: &Row, options: &Options, core: u32) -> Result<Vec<Vec<Turn>>>
 
 fn script(traffic: Traffic, options: &Options) -> Result<Script> {
     match traffic {
-        Traffic::Plain(bytes) => {
-            let mut body = br#"{"id":"sequence","padding":""#.to_vec();
-            body.resize(bytes - 2, b'x');
-            body.extend_from_slice(br#""}"#);
-            Ok(Script::unfiltered(vec![body]))
-        }
+        Traffic::Plain(bytes) => Ok(Script::unfiltered(vec![load::plain_body(bytes)])),
         Traffic::Accounts(size) => {
             // "By hand" says what must arrive, once brute force has checked it.
             let accounts = Accounts::new(size);

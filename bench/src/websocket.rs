@@ -1,12 +1,11 @@
-//! The least of a Tidings client: a WebSocket in the compact framing, with one batch a write.
+//! The least of a Tidings client: a WebSocket in the compact framing.
 //!
 //! Like the NATS client, it is written by hand and reads in place. A WebSocket library's extra copies
 //! cost the load more than the server spends, and then the race measures the load.
 
-use super::load::{self, Digest, READ_BUFFER_BYTES};
 use crate::engines::ours::TOPIC;
+use crate::moving::load::{self, Digest, READ_BUFFER_BYTES};
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::json;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -31,18 +30,14 @@ pub struct Connection {
     /// What was read and is not yet a whole frame.
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
+    publish_head: Vec<u8>,
     batch: Batch,
     /// Requests that the server has not answered yet.
-    unanswered: usize,
-}
-
-#[derive(Deserialize)]
-struct Answer<'a> {
-    op: &'a str,
+    pub unanswered: usize,
 }
 
 impl Connection {
-    async fn open(address: SocketAddr) -> Result<Self> {
+    pub async fn open(address: SocketAddr) -> Result<Self> {
         let mut stream = load::connect(address).await?;
         let request = format!(
             "GET /v1/ws HTTP/1.1\r\nHost: {address}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
@@ -57,17 +52,44 @@ impl Connection {
         let upgraded = head.starts_with("HTTP/1.1 101") && head.contains(SUBPROTOCOL);
         ensure!(upgraded, "Tidings refused a compact WebSocket:\n{head}");
         let incoming = Vec::with_capacity(READ_BUFFER_BYTES);
-        Ok(Self { stream, incoming, outgoing: Vec::new(), batch: Batch::default(), unanswered: 0 })
+        let publish_head = Publish { reference: 0, idempotency_key: None, records: &[] }.write();
+        Ok(Self {
+            stream,
+            incoming,
+            outgoing: Vec::new(),
+            publish_head,
+            batch: Batch::default(),
+            unanswered: 0,
+        })
     }
 
-    async fn flush(&mut self) -> Result<()> {
+    /// Adds a request to the next write.
+    pub fn request(&mut self, request: &serde_json::Value) {
+        put_frame(&mut self.outgoing, TEXT, &[request.to_string().as_bytes()]);
+        self.unanswered += 1;
+    }
+
+    #[inline]
+    pub fn push_event(&mut self, event: Event<'_>) {
+        self.batch.push_trusted(event);
+    }
+
+    /// Adds a publish of the events that were pushed to the next write.
+    #[inline]
+    pub fn publish(&mut self) {
+        put_frame(&mut self.outgoing, BINARY, &[&self.publish_head, self.batch.records()]);
+        self.batch.clear();
+        self.unanswered += 1;
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
         self.stream.write_all(&self.outgoing).await?;
         self.outgoing.clear();
         Ok(())
     }
 
     /// Waits for some bytes, and takes the whole frames.
-    async fn receive(&mut self, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub async fn receive(&mut self, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let read = self.stream.read_buf(&mut self.incoming).await?;
         self.take_frames(read, each)?;
         self.flush().await
@@ -96,7 +118,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn all_answers(&mut self) -> Result<()> {
+    pub async fn all_answers(&mut self) -> Result<()> {
         self.flush().await?;
         while self.unanswered > 0 {
             self.receive(unasked).await?;
@@ -105,13 +127,15 @@ impl Connection {
     }
 }
 
-fn unasked(_: &[u8]) -> Result<()> {
+pub fn unasked(_: &[u8]) -> Result<()> {
     bail!("events came unasked")
 }
 
 fn is_success(answer: &[u8]) -> bool {
-    let answer = serde_json::from_slice::<Answer<'_>>(answer);
-    answer.is_ok_and(|answer| matches!(answer.op, "published" | "subscribed"))
+    let op = answer.strip_prefix(br#"{"op":""#).unwrap_or_default();
+    ["published\"", "subscribed\"", "acknowledged\""]
+        .iter()
+        .any(|good| op.starts_with(good.as_bytes()))
 }
 
 /// A frame's first byte, its payload and what follows it, if it is all there.
@@ -154,14 +178,11 @@ impl load::Publisher for Connection {
 
     #[inline]
     fn push(&mut self, body: &[u8]) {
-        self.batch.push_trusted(Event::new(TOPIC, body));
+        self.push_event(Event::new(TOPIC, body));
     }
 
     async fn write(&mut self) -> Result<()> {
-        let head = Publish { reference: 0, idempotency_key: None, records: &[] }.write();
-        put_frame(&mut self.outgoing, BINARY, &[&head, self.batch.records()]);
-        self.batch.clear();
-        self.unanswered += 1;
+        self.publish();
         self.flush().await?;
         match self.stream.try_read_buf(&mut self.incoming) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
@@ -182,8 +203,7 @@ impl load::Subscriber for Connection {
             if let Some(filter) = filters.get(id) {
                 request["where"] = json!(filter);
             }
-            put_frame(&mut this.outgoing, TEXT, &[request.to_string().as_bytes()]);
-            this.unanswered += 1;
+            this.request(&request);
             if this.unanswered == SUBSCRIBES_IN_FLIGHT {
                 this.all_answers().await?;
             }

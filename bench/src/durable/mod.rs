@@ -1,0 +1,107 @@
+//! The workloads that need the disk, each against the real server.
+
+pub mod backlog;
+pub mod idle;
+mod redis;
+pub mod synced;
+pub mod urgent;
+
+use crate::moving::load::{SEQUENCE, WRITE_EVENTS, mark};
+use crate::server::Server;
+use crate::websocket::{Connection, unasked};
+use anyhow::{Context, Result};
+use serde_json::json;
+use std::path::Path;
+use tidings_event::Event;
+use tidings_event::frame::DeliveryReader;
+
+const BODY_BYTES: usize = 128;
+/// Batches that a bulk publisher has unanswered.
+const BATCHES_IN_FLIGHT: usize = 32;
+
+/// A server whose default channel drops nothing, so that every event can be accounted for.
+fn roomy_server(binary: &Path, core: Option<u32>) -> Result<Server> {
+    let server = Server::tidings(binary, core)?;
+    server.request("PUT", "/v1/channels/**", r#"{"max_size":"1TiB"}"#)?;
+    Ok(server)
+}
+
+fn number(server: &Server, path: &str, field: &str) -> Result<u64> {
+    server.request("GET", path, "")?[field]
+        .as_u64()
+        .with_context(|| format!("{path} has no `{field}`"))
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+/// Publishes `count` events in batches, going round `bodies` and numbering them from 0.
+async fn fill(server: &Server, topic: &str, bodies: &mut [Vec<u8>], count: u64) -> Result<()> {
+    let mut connection = Connection::open(server.address).await?;
+    for sequence in 0..count {
+        let body = &mut bodies[sequence as usize % bodies.len()];
+        body[SEQUENCE].copy_from_slice(&mark(sequence));
+        connection.push_event(Event::new(topic, body));
+        if (sequence + 1) % WRITE_EVENTS == 0 || sequence + 1 == count {
+            connection.publish();
+            connection.flush().await?;
+            while connection.unanswered >= BATCHES_IN_FLIGHT {
+                connection.receive(unasked).await?;
+            }
+        }
+    }
+    connection.all_answers().await
+}
+
+/// A subscriber on a WebSocket, which acknowledges what it gets if its subscription is durable.
+struct Reader {
+    connection: Connection,
+    name: Option<&'static str>,
+}
+
+impl Reader {
+    async fn durable(server: &Server, name: &'static str, window: usize) -> Result<Self> {
+        Self::open(
+            server,
+            Some(name),
+            json!({"op": "subscribe", "id": 0, "name": name, "window": window}),
+        )
+        .await
+    }
+
+    async fn live(server: &Server) -> Result<Self> {
+        let mut reader = Self::open(server, None, json!({"op": "subscribe", "id": 0})).await?;
+        reader.connection.all_answers().await?;
+        Ok(reader)
+    }
+
+    async fn open(
+        server: &Server,
+        name: Option<&'static str>,
+        request: serde_json::Value,
+    ) -> Result<Self> {
+        let mut connection = Connection::open(server.address).await?;
+        connection.request(&request);
+        connection.flush().await?;
+        Ok(Self { connection, name })
+    }
+
+    /// Hands over what one read brings, and then acknowledges it.
+    async fn read(&mut self, mut each: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
+        let mut receipts = Vec::new();
+        let events = |delivery: &[u8]| {
+            for delivered in DeliveryReader::new(delivery)? {
+                let event = delivered?.event;
+                receipts.extend(event.attributes.get("receipt").map(str::to_owned));
+                each(event)?;
+            }
+            Ok(())
+        };
+        self.connection.receive(events).await?;
+        if !receipts.is_empty() {
+            self.connection.request(&json!({"op": "ack", "name": self.name, "receipts": receipts}));
+        }
+        self.connection.flush().await
+    }
+}
