@@ -4,13 +4,20 @@
 //! events and some tables of bytes, and one [`Writer::commit`] changes both, atomically and durably.
 //! Nothing here knows of filters or protocols, or of what the tables mean.
 
+mod disk;
 mod edits;
+mod embedded;
 mod entry;
 mod fault;
 mod memory;
 mod sieve;
 
+pub use disk::{Counts, Disk, DiskFile, DiskLock, PretendDisk, SystemDisk};
 pub use edits::{Edit, Edits, Table};
+pub use embedded::{
+    EmbeddedStore, FORMAT, Options, Report, TornTail, backup, backup_on, check, check_on, restore,
+    restore_on, salvage, salvage_on,
+};
 pub use entry::{ChannelId, Entry, Priority, Publisher, Run, Terms, position_prefix};
 pub use fault::{Damage, Fault};
 pub use memory::MemoryStore;
