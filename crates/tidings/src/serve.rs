@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 use tidings_broker::Broker;
-use tidings_store::MemoryStore;
+use tidings_store::EmbeddedStore;
 use tidings_wire::{Listener, Tasks};
 use tracing::level_filters::LevelFilter;
 
@@ -84,7 +84,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     let listener = Listener::bind(&args.listen)?;
     let address = listener.address();
     let options = tidings_broker::Options { name: args.name.clone(), ..Default::default() };
-    let broker = Broker::start(std::sync::Arc::new(MemoryStore::default()), options)
+    let broker = Broker::start(std::sync::Arc::new(EmbeddedStore::open(&args.data)?), options)
         .context("can't start the broker")?;
     let tasks = Tasks::default();
     tidings_gateways::http::serve(listener, broker.clone(), &tasks);
