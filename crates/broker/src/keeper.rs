@@ -8,6 +8,7 @@ use crate::transaction::Transaction;
 use crate::{Broker, Core, Error, commit, durable, timers};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -29,6 +30,7 @@ struct Memory {
     next_round_us: i64,
     is_disk_low: bool,
     damage_told: usize,
+    has_evicted_keys: bool,
     sweeper: durable::Sweeper,
 }
 
@@ -72,7 +74,7 @@ fn upkeep(core: &Core) -> Result<bool, Error> {
         }
         if is_round {
             watch_disk(core, memory);
-            drop_old_keys(core)?;
+            drop_old_keys(core, memory)?;
             durable::resume_backfills(core)?;
         }
         memory.sweeper.step(core)?;
@@ -112,8 +114,14 @@ fn watch_disk(core: &Core, memory: &mut Memory) {
     }
 }
 
-fn drop_old_keys(core: &Core) -> Result<(), Error> {
-    let first_needed = core.commit.lock().keys.forget_old(core.now_us());
+fn drop_old_keys(core: &Core, memory: &mut Memory) -> Result<(), Error> {
+    let (first_needed, evicted) = {
+        let keys = &mut core.commit.lock().keys;
+        (keys.forget_old(core.now_us()), keys.evicted)
+    };
+    if evicted > 0 && !std::mem::replace(&mut memory.has_evicted_keys, true) {
+        tracing::warn!("idempotency keys are being forgotten early; raise `idempotency_memory`");
+    }
     let mut transaction = Transaction::new(core);
     for (key, _) in core.tables.scan(KEYS, &[], Some(&first_needed), KEY_ROWS_AT_ONCE)? {
         transaction.edits.push(KEYS, &key, Edit::Delete);
@@ -130,6 +138,8 @@ pub(crate) struct Threads {
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Fault> {
+    // A broker that has lost one of these threads would hang, while one that ends recovers from its store.
+    let work = || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort());
     let spawned = thread::Builder::new().name(format!("tidings-{name}")).spawn(work);
     spawned.map_err(|fault| Fault::Io(format!("can't start a thread: {fault}")))
 }
@@ -183,7 +193,6 @@ impl Threads {
         self.is_stopping.store(true, Ordering::Release);
         for handle in self.periodic.lock().drain(..) {
             handle.thread().unpark();
-            // A thread that panicked has said so itself.
             let _ = handle.join();
         }
     }

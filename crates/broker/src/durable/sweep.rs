@@ -65,9 +65,11 @@ impl Sweeper {
                 && let Ok(queue) = core.durables.open(core, &name)
                 && queue.id == id
             {
-                queue.visit(core)?.run(false, |visit| {
-                    dead.iter().try_for_each(|key| visit.sweep(*key, &floors))
+                let (are_gone, _) = queue.visit(core)?.run(false, |visit| {
+                    visit.bring_back_overdue()?;
+                    dead.iter().try_fold(true, |all, key| Ok(visit.sweep(*key, &floors)? && all))
                 })?;
+                self.seen.take_if(|_| !are_gone);
             }
         }
         orphans.is_idle = true;
@@ -80,7 +82,8 @@ fn is_dead(records: &[row::Record], floors: &Floors) -> bool {
 }
 
 impl Visit<'_> {
-    fn sweep(&mut self, key: RowKey, floors: &Floors) -> Result<(), Error> {
+    /// Gives `false` if the row has to wait for another pass.
+    fn sweep(&mut self, key: RowKey, floors: &Floors) -> Result<bool, Error> {
         let records = row::read(&*self.core.tables, key)?;
         let lane = &mut self.front.lanes[usize::from(key.lane)];
         let at_front: Vec<_> = lane
@@ -92,7 +95,7 @@ impl Visit<'_> {
         let is_needed =
             self.settings.is_backfilling || at_front.iter().any(|(_, flight)| flight.is_some());
         if is_needed || !is_dead(&records, floors) || !lane.swept_rows.insert(key.start) {
-            return Ok(());
+            return Ok(!is_needed);
         }
         let is_unread =
             |sequence| sequence >= lane.cursor && !lane.settled_ahead.contains(&sequence);
@@ -108,6 +111,6 @@ impl Visit<'_> {
         self.transaction.edits.push(QUEUES, &key.bytes(), Edit::Delete);
         // A consumer that waits should hear of the gap.
         self.has_freed |= self.front.progress.told.1 != self.front.progress.missed;
-        Ok(())
+        Ok(true)
     }
 }

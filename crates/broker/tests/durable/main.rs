@@ -1,0 +1,6 @@
+//! What outlives a connection, on a broker that moves only when a test steps it.
+
+mod crashes;
+mod lifetimes;
+mod sharing;
+mod support;
