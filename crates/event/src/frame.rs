@@ -45,8 +45,25 @@ impl<'a> Publish<'a> {
 #[derive(Debug)]
 pub struct DeliveryWriter {
     out: Vec<u8>,
-    /// The number and sequence of the stamp in force.
-    stamped: Option<(u64, u64)>,
+    /// Of the stamp in force.
+    stamped: Option<StampKey>,
+}
+
+/// Tells stamps apart. Numbers alone don't, since those of two origins can be equal. An origin goes
+/// by its address, which spares comparing three texts for every event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct StampKey {
+    origin_address: usize,
+    number: u64,
+    sequence: u64,
+    time_us: i64,
+}
+
+impl StampKey {
+    #[inline]
+    fn of(&Stamp { origin, number, sequence, time_us }: &Stamp<'_>) -> Self {
+        Self { origin_address: std::ptr::from_ref(origin).addr(), number, sequence, time_us }
+    }
 }
 
 impl DeliveryWriter {
@@ -56,11 +73,12 @@ impl DeliveryWriter {
         Self { out, stamped: None }
     }
 
-    /// Adds event `index` of a batch whose first event has `stamp`.
+    /// Adds event `index` of a batch whose first event has `stamp`. The origins of one message must
+    /// all exist from before its first event is added, so that no two have the same address.
     #[inline]
     pub fn push(&mut self, stamp: &Stamp<'_>, batch: &Batch, index: usize, subscriptions: &[u32]) {
         debug_assert!(!subscriptions.is_empty());
-        if self.stamped != Some((stamp.number, stamp.sequence)) {
+        if self.stamped != Some(StampKey::of(stamp)) {
             self.push_stamp(stamp);
         }
         put_varint(&mut self.out, subscriptions.len() as u64);
@@ -72,7 +90,7 @@ impl DeliveryWriter {
     }
 
     fn push_stamp(&mut self, stamp: &Stamp<'_>) {
-        self.stamped = Some((stamp.number, stamp.sequence));
+        self.stamped = Some(StampKey::of(stamp));
         put_varint(&mut self.out, NEW_STAMP);
         let Origin { source, id_prefix, position_prefix } = stamp.origin;
         for text in [source, id_prefix, position_prefix] {

@@ -3,8 +3,11 @@
 //! The protocols that clients speak. Each only translates to and from the broker's API, and knows
 //! nothing of the store, the index or the others.
 
-mod answer;
+mod described;
+mod durable;
+mod fields;
 pub mod http;
+mod object;
 mod problem;
 mod websocket;
 

@@ -1,18 +1,14 @@
 //! A refusal, with a stable code and what to do about it.
 
-use serde::Serialize;
 use tidings_broker::Error;
-use tidings_event::Invalid;
+use tidings_event::{Invalid, Place};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub(crate) struct Problem {
     pub code: &'static str,
     pub detail: String,
-    /// The place in a filter.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    column: Option<usize>,
+    /// In a filter.
+    pub place: Option<Place>,
 }
 
 impl Problem {
@@ -21,21 +17,26 @@ impl Problem {
         const DETAIL_BYTES_MAX: usize = 2048;
         let mut detail = detail.into();
         detail.truncate(detail.floor_char_boundary(DETAIL_BYTES_MAX));
-        Self { code, detail, line: None, column: None }
+        Self { code, detail, place: None }
     }
 
     pub fn request(detail: impl Into<String>) -> Self {
         Self::new("invalid_request", detail)
     }
+
+    /// Says which of several parts of a request has the fault, counting from 1.
+    pub fn within(self, unit: &str, number: usize) -> Self {
+        Self { detail: format!("{unit} {number}: {}", self.detail), ..self }
+    }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let (line, column) = match &error {
-            Error::Filter(fault) => Some((fault.place.line, fault.place.column)).unzip(),
-            _ => (None, None),
+        let place = match &error {
+            Error::Filter(fault) => Some(fault.place),
+            _ => None,
         };
-        Self { line, column, ..Self::new(error.code(), error.to_string()) }
+        Self { place, ..Self::new(error.code(), error.to_string()) }
     }
 }
 
@@ -43,4 +44,9 @@ impl From<Invalid> for Problem {
     fn from(invalid: Invalid) -> Self {
         Error::from(invalid).into()
     }
+}
+
+/// The start of a client's text, in quotes, for a detail.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(64).collect::<String>())
 }

@@ -32,7 +32,7 @@ impl Unread {
 
     /// A declared length reserves no memory: only the bytes that arrive do.
     pub async fn read(
-        mut self,
+        &mut self,
         headers: &HeaderMap,
         what: &'static str,
         limit: usize,

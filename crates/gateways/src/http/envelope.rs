@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 use tidings_event::AttributesBuf;
 
 /// Headers about the request itself, and not about the event.
-const TRANSPORT: [&str; 17] = [
+const TRANSPORT: [&str; 20] = [
     "cache-control",
     "connection",
     "date",
@@ -15,11 +15,14 @@ const TRANSPORT: [&str; 17] = [
     "forwarded",
     "host",
     "idempotency-key",
+    "if-match",
+    "if-none-match",
     "keep-alive",
     "origin",
     "pragma",
     "referer",
     "te",
+    "tidings-class",
     "trailer",
     "transfer-encoding",
     "user-agent",
@@ -96,9 +99,17 @@ pub(super) fn add_other_headers(headers: &HeaderMap, attributes: &mut Attributes
                 .get_all(header)
                 .iter()
                 .map(|value| String::from_utf8_lossy(value.as_bytes()));
-            attributes.set_text(&name, &values.collect::<Vec<_>>().join(", "));
+            let value = values.collect::<Vec<_>>().join(", ");
+            if header != "priority" || !is_fetch_priority(&value) {
+                attributes.set_text(&name, &value);
+            }
         }
     }
+}
+
+/// Whether a `Priority` is that of RFC 9218, such as `u=1, i`, which browsers send of their own accord.
+fn is_fetch_priority(value: &str) -> bool {
+    value.split(',').any(|member| matches!(member.trim().split(['=', ';']).next(), Some("u" | "i")))
 }
 
 fn describes_event(name: &str) -> bool {

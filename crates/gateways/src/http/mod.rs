@@ -1,11 +1,21 @@
 //! The HTTP API, as `docs/http.md` describes it.
 
+mod backup;
 mod body;
+mod call;
+mod catalogue;
+mod consume;
 mod envelope;
+mod forms;
 mod publish;
+mod query;
+mod reply;
+mod state;
 mod stream;
+mod subscriptions;
 mod upgrade;
 
+use crate::object::Object;
 use crate::problem::Problem;
 use axum::Router;
 use axum::extract::State;
@@ -17,10 +27,11 @@ use axum::routing::{get, post};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use serde::Serialize;
+use reply::{Refused, Reply};
 use std::sync::Arc;
 use tidings_broker::{Broker, Error};
 use tidings_wire::{Listener, Tasks};
+use tokio::sync::Semaphore;
 
 /// What every request can reach.
 #[derive(Debug)]
@@ -29,6 +40,8 @@ pub(crate) struct Gateway {
     tasks: Tasks,
     registry: Registry,
     refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    /// A permit for each backup that may run.
+    backups: Arc<Semaphore>,
 }
 
 impl Gateway {
@@ -42,14 +55,9 @@ pub fn serve(listener: Listener, broker: Broker, tasks: &Tasks) {
     let (mut registry, refusals) = (Registry::with_prefix("tidings"), Family::default());
     broker.register_metrics(&mut registry);
     registry.register("refusals", "Requests refused, by the error's code", refusals.clone());
-    let gateway = Arc::new(Gateway { broker, tasks: tasks.clone(), registry, refusals });
-    let router = Router::new()
-        .route("/v1/events", get(stream::subscribe).post(publish::publish))
-        .route("/v1/events/", post(publish::publish))
-        .route("/v1/events/{*topic}", post(publish::publish))
-        .route("/v1/ws", get(upgrade::websocket))
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
+    let backups = Arc::new(Semaphore::new(backup::AT_ONCE_MAX));
+    let gateway = Arc::new(Gateway { broker, tasks: tasks.clone(), registry, refusals, backups });
+    let router = routes()
         .fallback(not_found)
         .method_not_allowed_fallback(wrong_method)
         .layer(map_response_with_state(Arc::clone(&gateway), count_refusal))
@@ -57,11 +65,57 @@ pub fn serve(listener: Listener, broker: Broker, tasks: &Tasks) {
     tidings_wire::http::serve(listener, tasks, router);
 }
 
-async fn health(State(gateway): State<Arc<Gateway>>) -> Result<Response, Problem> {
+fn routes() -> Router<Arc<Gateway>> {
+    use {catalogue as c, subscriptions as s};
+    let state = get(state::get)
+        .put(state::put)
+        .patch(state::patch)
+        .delete(state::delete)
+        .post(state::renew);
+    Router::new()
+        .route("/v1/events", get(stream::subscribe).post(publish::publish))
+        // With no topic, the refusal says what a topic is.
+        .route("/v1/events/", post(publish::publish))
+        .route("/v1/events/{*topic}", post(publish::publish))
+        .route("/v1/feedback/{receipt}", post(publish::feedback))
+        .route("/v1/scheduled", get(publish::list_scheduled))
+        .route("/v1/scheduled/{*id}", get(publish::scheduled).delete(publish::cancel))
+        .route("/v1/subscriptions", get(s::list).post(s::put_many))
+        .route("/v1/subscriptions/{name}", get(s::get).put(s::put).delete(s::delete))
+        .route("/v1/subscriptions/{name}/pause", post(s::pause))
+        .route("/v1/subscriptions/{name}/resume", post(s::resume))
+        .route("/v1/subscriptions/{name}/rewind", post(s::rewind))
+        .route("/v1/subscriptions/{name}/why", get(s::why))
+        .route("/v1/subscriptions/{name}/pull", post(consume::pull))
+        .route("/v1/subscriptions/{name}/ack", post(consume::ack))
+        .route("/v1/subscriptions/{name}/nack", post(consume::nack))
+        .route("/v1/subscriptions/{name}/events", get(stream::consume))
+        .route("/v1/channels", get(c::channels))
+        .route(
+            "/v1/channels/{*prefix}",
+            get(c::channel).put(c::put_channel).delete(c::delete_channel),
+        )
+        .route("/v1/templates", get(c::templates))
+        .route(
+            "/v1/templates/{name}",
+            get(c::template).put(c::put_template).delete(c::delete_template),
+        )
+        .route("/v1/classes", get(c::classes))
+        .route("/v1/classes/{name}", get(c::class).put(c::put_class).delete(c::delete_class))
+        .route("/v1/state/", state.clone())
+        .route("/v1/state/{*topic}", state)
+        .route("/v1/backup", get(backup::backup))
+        .route("/v1/ws", get(upgrade::websocket))
+        .route("/healthz", get(health))
+        .route("/metrics", get(metrics))
+}
+
+/// A disk that refuses writes doesn't fail this, since reads go on.
+async fn health(State(gateway): State<Arc<Gateway>>) -> Reply {
     if gateway.broker.is_closed() {
         return Err(Error::Unavailable.into());
     }
-    Ok(json("application/json", &serde_json::json!({"status": "ok"})))
+    reply::object(Object::new().with("status", "ok"))
 }
 
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
@@ -75,61 +129,40 @@ async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
     }
 }
 
-const ROUTES: &str =
-    "publish with POST /v1/events/{topic}, and subscribe with GET /v1/events?topic={topic}";
+/// What can be done near a path that was not understood.
+fn hint(path: &str) -> &'static str {
+    match path.split('/').nth(2).unwrap_or_default() {
+        "subscriptions" => {
+            "PUT, GET or DELETE /v1/subscriptions/{name}; under it, POST to /pull, /ack, /nack, \
+             /pause, /resume or /rewind, or GET /events or /why"
+        }
+        "channels" | "templates" | "classes" => "GET the list, or PUT, GET or DELETE one under it",
+        "scheduled" => "GET /v1/scheduled, or GET or DELETE /v1/scheduled/{id}",
+        "state" => {
+            "PUT, PATCH, GET, POST or DELETE /v1/state/{topic}, and list the values with \
+             GET /v1/events?from=state&follow=false"
+        }
+        "feedback" => "answer a publisher with POST /v1/feedback/{receipt}",
+        "backup" => "take a backup with GET /v1/backup",
+        _ => {
+            "publish with POST /v1/events/{topic}, and subscribe with GET /v1/events?topic={topic}"
+        }
+    }
+}
 
 async fn not_found(uri: Uri) -> Problem {
-    Problem::new("not_found", format!("there is nothing at {}; {ROUTES}", uri.path()))
+    let path = uri.path();
+    Problem::new("not_found", format!("there is nothing at {path}; {}", hint(path)))
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Problem {
-    Problem::new("method_not_allowed", format!("{} takes no {method}; {ROUTES}", uri.path()))
+    let path = uri.path();
+    Problem::new("method_not_allowed", format!("{path} takes no {method}; {}", hint(path)))
 }
-
-/// Marks a response as a refusal with this code.
-#[derive(Clone, Copy)]
-struct Refused(&'static str);
 
 async fn count_refusal(State(gateway): State<Arc<Gateway>>, response: Response) -> Response {
     if let Some(Refused(code)) = response.extensions().get() {
         gateway.note_refusal(code);
     }
     response
-}
-
-/// On a line of its own, which leaves a terminal's prompt where it belongs.
-fn json(content_type: &'static str, value: &impl Serialize) -> Response {
-    let mut body = serde_json::to_vec(value).unwrap_or_default();
-    body.push(b'\n');
-    ([(CONTENT_TYPE, content_type)], body).into_response()
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        /// RFC 9457. With the type `about:blank`, the title is the status's own.
-        #[derive(Serialize)]
-        struct Document<'a> {
-            r#type: &'a str,
-            title: Option<&'a str>,
-            status: u16,
-            #[serde(flatten)]
-            problem: &'a Problem,
-        }
-        let status = match self.code {
-            "not_found" => StatusCode::NOT_FOUND,
-            "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
-            "timeout" => StatusCode::REQUEST_TIMEOUT,
-            "too_large" => StatusCode::PAYLOAD_TOO_LARGE,
-            "unsupported_media_type" => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "unavailable" => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        tracing::debug!(code = self.code, detail = ?self.detail, "refused a request");
-        let (title, code) = (status.canonical_reason(), self.code);
-        let document =
-            Document { r#type: "about:blank", title, status: status.as_u16(), problem: &self };
-        let mut response = (status, json("application/problem+json", &document)).into_response();
-        response.extensions_mut().insert(Refused(code));
-        response
-    }
 }

@@ -1,127 +1,143 @@
-//! `GET /v1/events`: a live subscription, as JSON Lines or server-sent events.
+//! Streams of events, live or of a durable subscription, as JSON Lines or server-sent events.
+//!
+//! When the client leaves, the response's body is dropped, and the session or consumer with it.
 
-use super::Gateway;
+use super::call::Call;
+use super::reply::Reply;
 use crate::problem::Problem;
-use crate::{KEEP_ALIVE, until_full};
+use crate::{KEEP_ALIVE, durable, until_full};
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::header::ACCEPT;
-use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use tidings_broker::{Selection, Session, Start};
+use tidings_broker::{Delivery, Selection, Session, Start};
 use tidings_event::cloudevents::Writer;
 use tokio::time::{Instant, timeout_at};
 
-const PARAMETERS: [&str; 6] = ["topic", "where", "dialect", "from", "follow", "limit"];
+const EVENT_STREAM: &str = "text/event-stream";
 
-/// The values of [`PARAMETERS`]. One that is empty counts as left out.
-fn parameters(query: &str) -> Result<[Option<Cow<'_, str>>; 6], Problem> {
-    let mut values = [const { None }; 6];
-    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        let Some(at) = PARAMETERS.iter().position(|known| *known == name) else {
-            return Err(Problem::request(format!(
-                "there is no parameter {name:?}; there are {}, and a `&` in a value is written %26",
-                PARAMETERS.join(", ")
-            )));
-        };
-        if !value.is_empty() && values[at].replace(value).is_some() {
-            return Err(Problem::request(format!("`{name}` is given twice; give it once")));
-        }
-    }
-    Ok(values)
-}
-
-pub(super) async fn subscribe(
-    State(gateway): State<Arc<Gateway>>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, Problem> {
+pub(super) async fn subscribe(call: Call) -> Reply {
     let [topic, filter, dialect, from, follow, limit] =
-        parameters(uri.query().unwrap_or_default())?;
-    let selection =
-        Selection::default().with(topic.as_deref(), filter.as_deref(), dialect.as_deref())?;
-    let follow = follow.map_or(Ok(true), |text| text.parse());
-    let follow = follow.map_err(|_| Problem::request("`follow` is `true` or `false`"))?;
-    let limit = limit.map_or(Ok(u64::MAX), |text| text.parse());
-    let limit =
-        limit.map_err(|_| Problem::request("`limit` is a whole number of events, such as 10"))?;
-    let last_seen = headers.get("last-event-id").filter(|id| !id.is_empty());
-    let from = last_seen.map(|id| String::from_utf8_lossy(id.as_bytes())).or(from);
-    // In a query, the `+` of a time's offset has become a space.
-    let start = from
-        .map_or(Ok(Start::Now), |text| text.parse().or_else(|_| text.replace(' ', "+").parse()))?;
+        call.parameters(["topic", "where", "dialect", "from", "follow", "limit"])?;
+    let selection = Selection::default().with(topic.text(), filter.text(), dialect.text())?;
+    let (follow, left) = (follow.flag()?.unwrap_or(true), limit.count()?.unwrap_or(usize::MAX));
+    let from = call.header("last-event-id")?.map(str::to_owned).or(from.time());
+    let start = from.map_or(Ok(Start::Now), |text| text.parse())?;
 
-    let mut session = gateway.broker.session();
+    let mut session = Box::new(call.broker().session());
     let position = match follow {
         true => session.subscribe(0, selection, start).await?,
         false => session.read_past(0, selection, start)?,
     };
-    let accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    let is_sse =
-        accepted.map(str::to_ascii_lowercase).any(|value| value.contains("text/event-stream"));
+    let response = respond(&call, Source::Live { session, left });
+    Ok(([("tidings-position", position)], response).into_response())
+}
+
+/// The subscription knows what is pending, so `Last-Event-ID` has nothing to add.
+pub(super) async fn consume(call: Call) -> Reply {
+    let [window, limit, ack] = call.parameters(["window", "limit", "ack"])?;
+    let is_automatic = match ack.text() {
+        None | Some("manual") => false,
+        Some("auto") => true,
+        Some(_) => return Err(Problem::request("`ack` is `manual` or `auto`")),
+    };
+    let (name, window, limit) = (call.name()?, window.count()?, limit.count()?);
+    let stream = durable::Stream::open(call.broker(), &name, window, limit, is_automatic)?;
+    Ok(respond(&call, Source::Durable(stream)))
+}
+
+fn respond(call: &Call, source: Source) -> Response {
+    let is_sse = call.accepts(EVENT_STREAM);
     // A comment, so that proxies and clients see the stream open before there is an event.
     let opening = is_sse.then_some(Ok(Bytes::from_static(b": open\n\n")));
-    let feed = Feed { session, is_sse, left: limit, writer: Writer::default() };
+    let feed = Feed { source, lines: Lines { is_sse, writer: Writer::default(), out: Vec::new() } };
     let chunks = futures_util::stream::unfold(feed, |mut feed| async move {
         feed.next().await.map(|chunk| (Ok::<_, Infallible>(chunk), feed))
     });
     let headers = [
-        ("content-type", if is_sse { "text/event-stream" } else { "application/x-ndjson" }),
+        ("content-type", if is_sse { EVENT_STREAM } else { "application/x-ndjson" }),
         ("cache-control", "no-store"),
         // Without this, nginx holds events back until its buffer is full.
         ("x-accel-buffering", "no"),
-        ("tidings-position", &position),
     ];
-    Ok((headers, Body::from_stream(futures_util::stream::iter(opening).chain(chunks)))
-        .into_response())
+    (headers, Body::from_stream(futures_util::stream::iter(opening).chain(chunks))).into_response()
 }
 
 struct Feed {
-    session: Session,
-    is_sse: bool,
-    /// Events until the limit.
-    left: u64,
-    writer: Writer,
+    source: Source,
+    lines: Lines,
 }
 
 impl Feed {
     async fn next(&mut self) -> Option<Bytes> {
         let quiet_until = Instant::now() + KEEP_ALIVE;
-        let mut out = Vec::new();
-        while out.is_empty() && self.left > 0 {
-            match timeout_at(quiet_until, self.session.ready()).await {
-                Ok(true) => self.fill(&mut out),
+        while self.lines.out.is_empty() {
+            match timeout_at(quiet_until, self.source.fill(&mut self.lines)).await {
+                Ok(true) => {}
                 Ok(false) => return None,
-                Err(_) => out.extend_from_slice(if self.is_sse { b":\n\n" } else { b"\n" }),
+                Err(_) => self.lines.push_keep_alive(),
             }
         }
-        (!out.is_empty()).then(|| out.into())
+        Some(std::mem::take(&mut self.lines.out).into())
+    }
+}
+
+enum Source {
+    Live {
+        session: Box<Session>,
+        /// Events until the limit.
+        left: usize,
+    },
+    Durable(durable::Stream),
+}
+
+impl Source {
+    /// Waits, and adds up to one write's worth. Gives `false` at the end. It can be cancelled.
+    async fn fill(&mut self, lines: &mut Lines) -> bool {
+        match self {
+            Self::Live { session, left } => {
+                if *left == 0 || !session.ready().await {
+                    return false;
+                }
+                session.take(|delivery| {
+                    lines.push(delivery);
+                    *left -= usize::from(!delivery.is_gap());
+                    if *left == 0 { ControlFlow::Break(()) } else { until_full(lines.out.len()) }
+                });
+            }
+            Self::Durable(stream) => {
+                // A client that comes back is told the reason for a failure.
+                let Ok(Some(events)) = stream.next().await else { return false };
+                events.iter(&[0]).for_each(|delivery| lines.push(delivery));
+            }
+        }
+        true
+    }
+}
+
+/// The next chunk of the response.
+struct Lines {
+    is_sse: bool,
+    writer: Writer,
+    out: Vec<u8>,
+}
+
+impl Lines {
+    fn push(&mut self, delivery: Delivery<'_>) {
+        if self.is_sse {
+            let (stamp, mut digits) = (delivery.stamp(), itoa::Buffer::new());
+            let (prefix, sequence) = (&stamp.origin.position_prefix, digits.format(stamp.sequence));
+            for part in ["id: ", prefix, sequence, "\ndata: "] {
+                self.out.extend_from_slice(part.as_bytes());
+            }
+        }
+        delivery.write_json(&mut self.writer, &mut self.out);
+        self.out.extend_from_slice(if self.is_sse { b"\n\n" } else { b"\n" });
     }
 
-    fn fill(&mut self, out: &mut Vec<u8>) {
-        self.session.take(|delivery| {
-            if self.is_sse {
-                let stamp = delivery.stamp();
-                let mut digits = itoa::Buffer::new();
-                for part in [
-                    "id: ",
-                    &stamp.origin.position_prefix,
-                    digits.format(stamp.sequence),
-                    "\ndata: ",
-                ] {
-                    out.extend_from_slice(part.as_bytes());
-                }
-            }
-            delivery.write_json(&mut self.writer, out);
-            out.extend_from_slice(if self.is_sse { b"\n\n" } else { b"\n" });
-            self.left -= u64::from(!delivery.is_gap());
-            if self.left == 0 { ControlFlow::Break(()) } else { until_full(out.len()) }
-        });
+    fn push_keep_alive(&mut self) {
+        self.out.extend_from_slice(if self.is_sse { b":\n\n" } else { b"\n" });
     }
 }

@@ -1,6 +1,8 @@
 //! `GET /v1/ws`: the handshake that turns a connection into a WebSocket.
 
 use super::Gateway;
+use super::call::class;
+use super::query::parameters;
 use crate::problem::Problem;
 use crate::websocket::{self, Framing};
 use axum::body::Body;
@@ -20,6 +22,13 @@ pub(super) async fn websocket(
     let mut response = create_response_with_body(&request, Body::empty).map_err(|fault| {
         Problem::request(format!("this address takes only a WebSocket client ({fault})"))
     })?;
+    let [] = parameters(request.uri(), [])?;
+    let class = class(request.headers())?.map(str::to_owned);
+    if let Some(name) = &class {
+        gateway.broker.class(name).map_err(|fault| {
+            Problem::request(format!("{fault}; define it, or leave out `Tidings-Class`"))
+        })?;
+    }
     let offers = request
         .headers()
         .get_all(SEC_WEBSOCKET_PROTOCOL)
@@ -37,7 +46,7 @@ pub(super) async fn websocket(
     let upgrade = hyper::upgrade::on(request);
     gateway.tasks.clone().spawn(async move {
         if let Ok(stream) = upgrade.await {
-            websocket::serve(TokioIo::new(stream), framing, &gateway).await;
+            websocket::serve(TokioIo::new(stream), framing, class, &gateway).await;
         }
     });
     Ok(response)

@@ -3,16 +3,24 @@
 //! A single task reads and writes, which is what puts an answer before the events that follow from
 //! it. It goes on reading while its writes are held up, so that a client may publish a great deal
 //! before it reads anything.
+//!
+//! Requests are read in turns. A turn stages all that have arrived, and only then is a sync asked
+//! for, so they share it. The next turn goes on while that sync runs.
 
+mod answers;
+mod consumers;
 mod outgoing;
 mod requests;
+mod steering;
 
+use crate::KEEP_ALIVE;
 use crate::http::Gateway;
-use crate::{KEEP_ALIVE, sized_work};
-use futures_util::StreamExt;
+use answers::{Answers, Echo};
+use consumers::Consumers;
+use futures_util::{FutureExt, Sink, Stream, StreamExt};
 use outgoing::Outgoing;
-use requests::Requests;
 use std::time::Duration;
+use tidings_broker::{Broker, Events, Session};
 use tidings_event::limits::BATCH_BYTES_MAX;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -25,6 +33,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 const READ_BYTES: usize = 32 << 10;
 /// After reading this much, a publisher lets subscribers have it while it is still in the cache.
 const TURN_BYTES: usize = 256 << 10;
+/// What a message counts for in a turn beside its length, since even an empty one is work.
+const MESSAGE_BYTES: usize = 64;
 /// How long a client gets to see the closing message and answer it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -35,9 +45,23 @@ pub(crate) enum Framing {
     Compact,
 }
 
+/// What to tell the client at the end, unless it has gone already.
+type Farewell = Option<(CloseCode, String)>;
+
+struct Connection<'a> {
+    broker: &'a Broker,
+    /// The client's, from its handshake.
+    class: Option<String>,
+    session: Session,
+    consumers: Consumers,
+    answers: Answers<'a>,
+    outgoing: Outgoing,
+}
+
 pub(crate) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     framing: Framing,
+    class: Option<String>,
     gateway: &Gateway,
 ) {
     let config = WebSocketConfig::default()
@@ -46,47 +70,18 @@ pub(crate) async fn serve(
         .max_frame_size(Some(BATCH_BYTES_MAX));
     let (mut sink, mut messages) =
         WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
-    let mut requests = Requests { gateway, session: gateway.broker.session() };
-    let mut outgoing = Outgoing::new(framing);
-    let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
-    keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut turn_bytes = 0;
-
-    let farewell = loop {
-        let (is_idle, has_room) = (outgoing.is_idle(), outgoing.has_room());
-        tokio::select! {
-            message = messages.next(), if has_room => {
-                let message = match message {
-                    Some(Ok(message)) => message,
-                    Some(Err(fault)) => break farewell_for(&fault),
-                    None => return,
-                };
-                match &message {
-                    Message::Text(text) => {
-                        let answer = requests.text(text, &mut outgoing).await;
-                        outgoing.push_answer(answer);
-                    }
-                    Message::Binary(bytes) => outgoing.push_answer(sized_work(bytes.len(), || requests.binary(bytes))),
-                    _ => {}
-                }
-                turn_bytes += message.len();
-                if turn_bytes >= TURN_BYTES {
-                    turn_bytes = 0;
-                    tokio::task::yield_now().await;
-                }
-            }
-            is_ready = requests.session.ready(), if is_idle => match is_ready {
-                true => outgoing.push_events(&mut requests.session),
-                false => break Some((CloseCode::Away, "the server is stopping".into())),
-            },
-            sent = outgoing.send(&mut sink), if !is_idle => if sent.is_err() {
-                return;
-            },
-            _ = keep_alive.tick(), if is_idle => outgoing.push(Message::Ping(Default::default())),
-        }
+    let mut connection = Connection {
+        broker: &gateway.broker,
+        class,
+        session: gateway.broker.session(),
+        consumers: Consumers::default(),
+        answers: Answers::new(gateway),
+        outgoing: Outgoing::new(framing),
     };
-    drop(requests);
-    let Some((code, reason)) = farewell else { return };
+    let Some((code, reason)) = connection.run(&mut messages, &mut sink).await else { return };
+    let Connection { session, consumers, mut answers, mut outgoing, .. } = connection;
+    drop((session, consumers));
+    answers.release_all(&mut outgoing).await;
     outgoing.push(Message::Close(Some(CloseFrame { code, reason: reason.into() })));
     let close = async {
         if outgoing.send(&mut sink).await.is_ok() {
@@ -102,8 +97,114 @@ pub(crate) async fn serve(
     let _ = timeout(CLOSE_TIMEOUT, close).await;
 }
 
-/// What to tell a client whose connection can't go on, unless it has gone already.
-fn farewell_for(fault: &Error) -> Option<(CloseCode, String)> {
+impl Connection<'_> {
+    async fn run(
+        &mut self,
+        messages: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
+        sink: &mut (impl Sink<Message, Error = Error> + Unpin),
+    ) -> Farewell {
+        let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+        keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            // Events are taken only once all else is sent, so sending mustn't wait for its turn.
+            if !self.outgoing.is_idle() {
+                self.outgoing.send(sink).now_or_never().transpose().ok()?;
+            }
+            let (is_idle, has_room) = (self.outgoing.is_idle(), self.has_room());
+            // Of the branches that are ready, one is chosen at random, so none starves the others.
+            tokio::select! {
+                first = messages.next(), if has_room => {
+                    if let Err(farewell) = self.read_turn(first, messages).await {
+                        return farewell;
+                    }
+                    self.catch_up(is_idle);
+                }
+                () = self.answers.first_done(), if !self.answers.is_empty() => self.catch_up(is_idle),
+                is_ready = self.session.ready(), if is_idle => match is_ready {
+                    true => self.outgoing.push_events(&mut self.session),
+                    false => return Some((CloseCode::Away, "the server is stopping".into())),
+                },
+                (id, taken) = self.consumers.next(), if is_idle => self.pass_on(id, taken),
+                sent = self.outgoing.send(sink), if !is_idle => sent.ok()?,
+                _ = keep_alive.tick(), if is_idle => {
+                    self.answers.shrink();
+                    self.outgoing.shrink();
+                    self.outgoing.push(Message::Ping(Default::default()));
+                }
+            }
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.answers.has_room() && self.outgoing.has_room()
+    }
+
+    /// Carries out `message`, and those that can be read after it without waiting.
+    async fn read_turn(
+        &mut self,
+        mut message: Option<Result<Message, Error>>,
+        messages: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
+    ) -> Result<(), Farewell> {
+        let mut turn_bytes = 0;
+        loop {
+            let request = message.ok_or(None)?.map_err(|fault| farewell_for(&fault))?;
+            match &request {
+                Message::Binary(bytes) => self.binary(bytes),
+                Message::Text(text) => {
+                    // A request that had to wait ends the turn, so that no answer waits for many.
+                    if !without_waiting(self.text(text)).await {
+                        return Ok(());
+                    }
+                }
+                _ => {}
+            }
+            turn_bytes += request.len() + MESSAGE_BYTES;
+            if turn_bytes >= TURN_BYTES {
+                self.answers.hurry();
+                tokio::task::yield_now().await;
+                return Ok(());
+            }
+            match self.has_room().then(|| messages.next().now_or_never()).flatten() {
+                Some(next) => message = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Puts the answers that are done in the next write. If the socket has room, the events that
+    /// are ready go too, so that a client that gets what it publishes doesn't outrun itself.
+    fn catch_up(&mut self, has_room: bool) {
+        self.answers.release(&mut self.outgoing);
+        self.answers.hurry();
+        if has_room {
+            self.outgoing.push_ready_events(&mut self.session);
+        }
+    }
+
+    fn pass_on(&mut self, id: u32, taken: Result<Events, tidings_broker::Error>) {
+        match taken {
+            Ok(events) => self.outgoing.push_taken(id, &events),
+            // The closing message says so for all of them.
+            Err(_) if self.broker.is_closed() => {}
+            Err(error) => {
+                let notice = Echo { reference: None, id: Some(id) }.answer("ended");
+                self.outgoing.push_answer(notice.with_problem(&error.into()).finish());
+            }
+        }
+    }
+}
+
+/// Runs `work` to its end, and gives whether it got there at the first try.
+async fn without_waiting(work: impl Future<Output = ()>) -> bool {
+    let mut work = std::pin::pin!(work);
+    let is_done = work.as_mut().now_or_never().is_some();
+    if !is_done {
+        work.await;
+    }
+    is_done
+}
+
+fn farewell_for(fault: &Error) -> Farewell {
     tracing::debug!(%fault, "a WebSocket ended early");
     match fault {
         Error::Capacity(_) => Some((

@@ -5,7 +5,7 @@ use crate::{WRITE_BYTES, until_full};
 use futures_util::{FutureExt, Sink, SinkExt};
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
-use tidings_broker::Session;
+use tidings_broker::{Delivery, Events, Session};
 use tidings_event::cloudevents::Writer;
 use tidings_event::frame::DeliveryWriter;
 use tokio_tungstenite::tungstenite::{Error, Message};
@@ -43,16 +43,39 @@ impl Outgoing {
         self.messages.push_back(message);
     }
 
-    pub fn push_answer(&mut self, answer: String) {
-        self.answers_bytes += answer.len();
-        self.push(Message::text(answer));
+    pub fn push_answer(&mut self, json: Vec<u8>) {
+        self.answers_bytes += json.len();
+        self.push(text_message(json));
     }
 
     /// Takes one write's worth of events from the session.
     pub fn push_events(&mut self, session: &mut Session) {
         match self.framing {
-            Framing::Compact => self.push_compact(session),
-            Framing::Json => self.push_json(session),
+            Framing::Compact => self.push_compact(|message| {
+                session.take(|delivery| {
+                    add_compact(message, delivery);
+                    until_full(message.size_bytes())
+                });
+            }),
+            Framing::Json => {
+                let mut bytes = 0;
+                session.take(|delivery| {
+                    bytes += self.push_json(delivery);
+                    until_full(bytes)
+                });
+            }
+        }
+    }
+
+    /// Adds what the consumer with this id has taken.
+    pub fn push_taken(&mut self, id: u32, events: &Events) {
+        let ids = [id];
+        let deliveries = events.iter(&ids);
+        match self.framing {
+            Framing::Compact => self.push_compact(|message| {
+                deliveries.for_each(|delivery| add_compact(message, delivery));
+            }),
+            Framing::Json => deliveries.for_each(|delivery| _ = self.push_json(delivery)),
         }
     }
 
@@ -70,39 +93,34 @@ impl Outgoing {
         self.answers_bytes += self.messages.range(before..).map(Message::len).sum::<usize>();
     }
 
-    fn push_compact(&mut self, session: &mut Session) {
+    fn push_compact(&mut self, fill: impl FnOnce(&mut DeliveryWriter)) {
         let mut message = DeliveryWriter::with_capacity(self.last_bytes.min(WRITE_BYTES) + 4096);
-        session.take(|delivery| {
-            message.push(
-                &delivery.batch_stamp(),
-                delivery.batch(),
-                delivery.index,
-                delivery.subscriptions,
-            );
-            until_full(message.size_bytes())
-        });
+        fill(&mut message);
         self.last_bytes = message.size_bytes();
         if let Some(bytes) = message.finish() {
             self.push(Message::binary(bytes));
         }
     }
 
-    fn push_json(&mut self, session: &mut Session) {
-        let mut bytes = 0;
-        session.take(|delivery| {
-            let mut out = Vec::with_capacity(delivery.batch().record(delivery.index).len() + 384);
-            out.extend_from_slice(br#"{"op":"event","subscriptions":"#);
-            for (index, id) in delivery.subscriptions.iter().enumerate() {
-                out.push(if index == 0 { b'[' } else { b',' });
-                out.extend_from_slice(itoa::Buffer::new().format(*id).as_bytes());
-            }
-            out.extend_from_slice(br#"],"event":"#);
-            delivery.write_json(&mut self.writer, &mut out);
-            out.push(b'}');
-            bytes += out.len();
-            self.push(Message::text(String::from_utf8(out).expect("events are written as UTF-8")));
-            until_full(bytes)
-        });
+    /// Gives the size of the message.
+    fn push_json(&mut self, delivery: Delivery<'_>) -> usize {
+        let mut out = Vec::with_capacity(delivery.batch().record(delivery.index).len() + 384);
+        out.extend_from_slice(br#"{"op":"event","subscriptions":"#);
+        for (index, id) in delivery.subscriptions.iter().enumerate() {
+            out.push(if index == 0 { b'[' } else { b',' });
+            out.extend_from_slice(itoa::Buffer::new().format(*id).as_bytes());
+        }
+        out.extend_from_slice(br#"],"event":"#);
+        delivery.write_json(&mut self.writer, &mut out);
+        out.push(b'}');
+        let bytes = out.len();
+        self.push(text_message(out));
+        bytes
+    }
+
+    /// Gives back the room of a burst, so that an idle connection is small.
+    pub fn shrink(&mut self) {
+        self.messages.shrink_to_fit();
     }
 
     /// Sends everything. It can be cancelled, and goes on where it was.
@@ -123,4 +141,13 @@ impl Outgoing {
         })
         .await
     }
+}
+
+#[inline]
+fn add_compact(message: &mut DeliveryWriter, delivery: Delivery<'_>) {
+    message.push(&delivery.batch_stamp(), delivery.batch(), delivery.index, delivery.subscriptions);
+}
+
+fn text_message(json: Vec<u8>) -> Message {
+    Message::text(String::from_utf8(json).expect("JSON is written as UTF-8"))
 }

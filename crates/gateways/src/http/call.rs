@@ -1,0 +1,175 @@
+//! One request, as a handler takes it apart: its path, parameters, headers and JSON body.
+
+use super::Gateway;
+use super::body::Unread;
+use super::query::{Parameter, parameters};
+use crate::fields::Fields;
+use crate::problem::{Problem, quoted};
+use crate::sized_work;
+use axum::extract::{FromRequest, Request};
+use axum::http::HeaderMap;
+use axum::http::header::ACCEPT;
+use axum::http::request::Parts;
+use percent_encoding::percent_decode_str;
+use std::convert::Infallible;
+use std::sync::Arc;
+use tidings_broker::{Broker, Error};
+use tidings_event::{Invalid, body, json, topic};
+
+/// A JSON body that holds no events. It fits the longest filter, with its escapes.
+pub(super) const FIELDS_BYTES_MAX: usize = 4 << 20;
+const PAGE_ITEMS: usize = 1000;
+
+pub(super) struct Call {
+    pub gateway: Arc<Gateway>,
+    request: Parts,
+    body: Unread,
+}
+
+impl FromRequest<Arc<Gateway>> for Call {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Infallible> {
+        let (request, body) = request.into_parts();
+        let body = Unread::new(body, &request.headers);
+        Ok(Self { gateway: Arc::clone(gateway), request, body })
+    }
+}
+
+impl Call {
+    pub fn broker(&self) -> &Broker {
+        &self.gateway.broker
+    }
+
+    /// Runs work that waits for the disk. It goes on to its end even if the client leaves.
+    pub async fn blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Broker) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let gateway = self.gateway;
+        match tokio::task::spawn_blocking(move || work(&gateway.broker)).await {
+            Ok(outcome) => outcome,
+            Err(fault) if fault.is_panic() => std::panic::resume_unwind(fault.into_panic()),
+            Err(_) => Err(Error::Unavailable.into()),
+        }
+    }
+
+    /// What follows `/v1/{collection}/`, still encoded.
+    fn encoded_rest(&self) -> &str {
+        self.request.uri.path().splitn(4, '/').nth(3).unwrap_or_default()
+    }
+
+    /// The one segment of the path that follows `/v1/{collection}/`.
+    pub fn name(&self) -> Result<String, Problem> {
+        decode(self.encoded_rest().split('/').next().unwrap_or_default(), "invalid_request")
+    }
+
+    /// All of the path that follows `/v1/{collection}/`.
+    pub fn rest(&self) -> Result<String, Problem> {
+        decode(self.encoded_rest(), "invalid_request")
+    }
+
+    pub fn topic(&self) -> Result<String, Problem> {
+        let topic = decode(self.encoded_rest(), "invalid_topic")?;
+        topic::check(&topic)?;
+        Ok(topic)
+    }
+
+    pub fn parameters<const N: usize>(
+        &self,
+        names: [&'static str; N],
+    ) -> Result<[Parameter; N], Problem> {
+        parameters(&self.request.uri, names)
+    }
+
+    pub fn no_parameters(&self) -> Result<(), Problem> {
+        self.parameters([]).map(drop)
+    }
+
+    /// The `after` and the `limit` of a list.
+    pub fn page(&self) -> Result<(Option<String>, usize), Problem> {
+        let [after, limit] = self.parameters(["after", "limit"])?;
+        Ok((after.value, limit.count()?.unwrap_or(PAGE_ITEMS)))
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        &self.request.headers
+    }
+
+    pub fn header(&self, name: &str) -> Result<Option<&str>, Problem> {
+        header(self.headers(), name)
+    }
+
+    /// Whether `Accept` names this media type.
+    pub fn accepts(&self, media_type: &str) -> bool {
+        let values = self.headers().get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+        values.map(str::to_ascii_lowercase).any(|value| value.contains(media_type))
+    }
+
+    pub async fn body(&mut self, (what, limit): (&'static str, usize)) -> Result<Vec<u8>, Problem> {
+        self.body.read(&self.request.headers, what, limit).await
+    }
+
+    /// Reads a request that has fields in its body, and no parameters.
+    pub async fn fields<T>(
+        &mut self,
+        read: impl FnOnce(Fields<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.fields_within(FIELDS_BYTES_MAX, read).await
+    }
+
+    pub async fn fields_within<T>(
+        &mut self,
+        limit_bytes: usize,
+        read: impl FnOnce(Fields<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.no_parameters()?;
+        let bytes = self.body(("the request's body", limit_bytes)).await?;
+        sized_work(bytes.len(), || {
+            let text = body::decode_json(&bytes, None)?;
+            let text = if text.trim_ascii().is_empty() { "{}" } else { &text };
+            let fields = Fields::read(text, "invalid_request");
+            match json::check(text) {
+                // The depth of an event's body counts from the body, and is checked with the event.
+                Err(Invalid::TooDeep { .. })
+                    if fields.as_ref().is_ok_and(|all| all.has("publish")) => {}
+                checked => checked?,
+            }
+            read(fields?)
+        })
+    }
+}
+
+fn decode(encoded: &str, code: &'static str) -> Result<String, Problem> {
+    let text = percent_decode_str(encoded).decode_utf8();
+    Ok(text
+        .map_err(|_| Problem::new(code, "the path is not UTF-8; percent-encode its UTF-8"))?
+        .into())
+}
+
+/// An empty header counts as none.
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Problem> {
+    let value = headers.get(name).filter(|value| !value.is_empty());
+    let text = value.map(|value| std::str::from_utf8(value.as_bytes())).transpose();
+    text.map_err(|_| Problem::request(format!("the header `{name}` is not UTF-8")))
+}
+
+pub(super) fn class(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+    header(headers, "tidings-class")
+}
+
+/// A body may repeat the name that its URL gives, as the answer to a `GET` does.
+pub(super) fn take_own_name(
+    fields: &mut Fields<'_>,
+    field: &'static str,
+    name: &str,
+) -> Result<(), Problem> {
+    match fields.text(field)? {
+        Some(given) if given != name => Err(Problem::request(format!(
+            "`{field}` is {}, but the URL has {}; leave it out",
+            quoted(&given),
+            quoted(name)
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,170 @@
+//! Making, showing, steering and removing durable subscriptions.
+
+use super::call::{Call, FIELDS_BYTES_MAX, take_own_name};
+use super::catalogue;
+use super::reply::{self, Reply};
+use crate::fields::Fields;
+use crate::object::Object;
+use crate::problem::Problem;
+use serde::Serialize;
+use tidings_broker::limits::PUT_TOGETHER_MAX;
+use tidings_broker::{Broker, Error, SubscriptionFields};
+use tidings_event::{Invalid, body, json};
+use tidings_filter::Truth;
+use tidings_filter::explain::Explanation;
+
+/// Of the JSON Lines that put many: the most subscriptions, at over 500 bytes each.
+const LINES_BYTES_MAX: usize = 512 << 20;
+/// Fields of the published interface that this version doesn't have.
+const LACKING: [&str; 10] = [
+    "to", "secret", "template", "subject", "headers", "digest", "throttle", "quiet", "resolved",
+    "repeat",
+];
+
+fn read_fields(mut fields: Fields<'_>) -> Result<SubscriptionFields, Problem> {
+    for name in LACKING {
+        if fields.has(name) {
+            return Err(Problem::request(format!(
+                "`{name}` is not in this version of Tidings; leave it out, and pull or stream the \
+                 subscription's events"
+            )));
+        }
+        fields.discard(name);
+    }
+    fields.into_struct()
+}
+
+/// Makes a change, and answers with the subscription as it is then.
+async fn show_after(
+    call: Call,
+    change: impl FnOnce(&Broker, &str) -> Result<(), Error> + Send + 'static,
+) -> Reply {
+    let name = call.name()?;
+    call.blocking(move |broker| {
+        change(broker, &name)?;
+        reply::value(broker.subscription(&name)?)
+    })
+    .await
+}
+
+pub(super) async fn get(call: Call) -> Reply {
+    call.no_parameters()?;
+    show_after(call, |_, _| Ok(())).await
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    let (after, limit) = call.page()?;
+    call.blocking(move |broker| {
+        reply::page("subscriptions", broker.subscriptions(after.as_deref(), limit)?)
+    })
+    .await
+}
+
+pub(super) async fn put(mut call: Call) -> Reply {
+    let name = call.name()?;
+    let fields = call.fields(|mut fields| {
+        take_own_name(&mut fields, "name", &name)?;
+        read_fields(fields)
+    });
+    let all = vec![(name.clone(), fields.await?)];
+    show_after(call, |broker, _| broker.put_subscriptions(all).map_err(|(_, error)| error)).await
+}
+
+pub(super) async fn put_many(mut call: Call) -> Reply {
+    call.no_parameters()?;
+    let bytes = call.body(("the list of subscriptions", LINES_BYTES_MAX)).await?;
+    call.blocking(move |broker| {
+        let (mut all, mut numbers) = (Vec::new(), Vec::new());
+        let text = body::decode_json(&bytes, None)?;
+        for (line, number) in
+            text.lines().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty())
+        {
+            if all.len() == PUT_TOGETHER_MAX {
+                let (what, limit, unit) = ("the request", PUT_TOGETHER_MAX, "subscriptions");
+                return Err(Invalid::TooLarge { what, limit, unit }.into());
+            }
+            json::check(line).map_err(|fault| fault.at_line(number))?;
+            all.push(read_line(line).map_err(|problem| problem.within("line", number))?);
+            numbers.push(number);
+        }
+        drop(text);
+        drop(bytes);
+        broker.put_subscriptions(all).map_err(|(place, error)| match place {
+            Some(place) => Problem::from(error).within("line", numbers[place]),
+            None => error.into(),
+        })?;
+        reply::object(Object::new().with("count", numbers.len()))
+    })
+    .await
+}
+
+fn read_line(line: &str) -> Result<(String, SubscriptionFields), Problem> {
+    if line.len() > FIELDS_BYTES_MAX {
+        return Err(Invalid::too_many_bytes("the subscription", FIELDS_BYTES_MAX).into());
+    }
+    let mut fields = Fields::read(line, "invalid_request")?;
+    let name = fields.text("name")?;
+    let name = fields.require("name", name);
+    let fields = read_fields(fields)?;
+    Ok((name?, fields))
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    catalogue::delete(call, Broker::delete_subscription).await
+}
+
+pub(super) async fn pause(mut call: Call) -> Reply {
+    call.fields(|fields| fields.finish()).await?;
+    show_after(call, |broker, name| broker.pause_subscription(name, true)).await
+}
+
+pub(super) async fn resume(mut call: Call) -> Reply {
+    call.fields(|fields| fields.finish()).await?;
+    show_after(call, |broker, name| broker.pause_subscription(name, false)).await
+}
+
+pub(super) async fn rewind(mut call: Call) -> Reply {
+    let from = call.fields(|mut fields| {
+        let from = fields.text("from")?;
+        fields.finish()?;
+        fields.require("from", from)
+    });
+    let from = from.await?;
+    show_after(call, move |broker, name| broker.rewind_subscription(name, &from)).await
+}
+
+pub(super) async fn why(call: Call) -> Reply {
+    let (name, [id]) = (call.name()?, call.parameters(["id"])?);
+    let id = id.value.ok_or_else(|| Problem::request("say which event, with `?id=` and its id"))?;
+    call.blocking(move |broker| {
+        let verdict = broker.why(&name, &id)?;
+        let answer = Object::new()
+            .with("fate", verdict.fate)
+            .with("detail", &verdict.detail)
+            .with_some("deliveries", verdict.deliveries)
+            .with_some("at", verdict.at.as_ref())
+            .with_some("explanation", verdict.explanation.as_ref().map(Explained::from))
+            .with_event("event", verdict.event.iter(&[0]).next());
+        reply::object(answer)
+    })
+    .await
+}
+
+#[derive(Serialize)]
+struct Explained<'a> {
+    truth: &'static str,
+    condition: &'a str,
+    reason: &'a str,
+    parts: Vec<Explained<'a>>,
+}
+
+impl<'a> From<&'a Explanation> for Explained<'a> {
+    fn from(Explanation { truth, condition, reason, parts }: &'a Explanation) -> Self {
+        let truth = match truth {
+            Truth::True => "true",
+            Truth::False => "false",
+            Truth::Unknown => "unknown",
+        };
+        Self { truth, condition, reason, parts: parts.iter().map(Self::from).collect() }
+    }
+}

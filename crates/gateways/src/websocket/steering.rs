@@ -1,0 +1,104 @@
+//! The requests that change which events a connection gets.
+
+use super::Connection;
+use super::answers::Echo;
+use crate::durable::Stream;
+use crate::fields::Fields;
+use crate::object::Object;
+use crate::problem::Problem;
+use tidings_broker::{Error, Selection, Start};
+
+const OPS: &str = "`op` must be subscribe, change, unsubscribe, publish, ack, nack or feedback";
+
+impl Connection<'_> {
+    pub async fn steer(
+        &mut self,
+        op: &str,
+        fields: &mut Fields<'_>,
+        echo: Echo,
+    ) -> Result<Object, Problem> {
+        if !matches!(op, "subscribe" | "change" | "unsubscribe") {
+            return Err(fields.refuse(OPS));
+        }
+        let id = echo.id.ok_or_else(|| {
+            fields.refuse(format!("`{op}` needs an `id`, a number of your choice"))
+        })?;
+        // With no earlier answer waiting, this one goes out ahead of any event that follows from it.
+        // And the events of earlier publishes have been released by then.
+        self.answers.release_all(&mut self.outgoing).await;
+        match op {
+            "subscribe" => {
+                let position = self.subscribe(id, fields).await?;
+                Ok(echo.answer("subscribed").with_some("position", position))
+            }
+            "change" => Ok(echo.answer("changed").with("position", self.change(id, fields).await?)),
+            _ => self.unsubscribe(id, fields).map(|()| echo.answer("unsubscribed")),
+        }
+    }
+
+    /// Gives the position that a live subscription starts after.
+    async fn subscribe(
+        &mut self,
+        id: u32,
+        fields: &mut Fields<'_>,
+    ) -> Result<Option<String>, Problem> {
+        if let Some(name) = fields.text("name")? {
+            return self.consume(id, &name, fields).map(|()| None);
+        }
+        let selection = take_selection(fields, Selection::default())?;
+        let start = fields.text("from")?.map_or(Ok(Start::Now), |text| text.parse())?;
+        discard_nulls(fields, &["window", "limit"]);
+        fields.finish()?;
+        if self.consumers.has(id) {
+            return Err(Error::SubscriptionExists(id).into());
+        }
+        Ok(Some(self.session.subscribe(id, selection, start).await?))
+    }
+
+    fn consume(&mut self, id: u32, name: &str, fields: &mut Fields<'_>) -> Result<(), Problem> {
+        let (window, limit) = (fields.count("window")?, fields.count("limit")?);
+        discard_nulls(fields, &["topic", "where", "dialect", "from"]);
+        fields.finish()?;
+        if self.consumers.has(id) || self.session.selection(id).is_ok() {
+            return Err(Error::SubscriptionExists(id).into());
+        }
+        self.consumers.check_room()?;
+        self.consumers.add(id, Stream::open(self.broker, name, window, limit, false)?);
+        Ok(())
+    }
+
+    async fn change(&mut self, id: u32, fields: &mut Fields<'_>) -> Result<String, Problem> {
+        if self.consumers.has(id) {
+            return Err(Problem::request(format!(
+                "subscription {id} is durable; change it with PUT /v1/subscriptions/{{name}}"
+            )));
+        }
+        let selection = take_selection(fields, self.session.selection(id)?)?;
+        fields.finish()?;
+        Ok(self.session.change(id, selection).await?)
+    }
+
+    fn unsubscribe(&mut self, id: u32, fields: &Fields<'_>) -> Result<(), Problem> {
+        fields.finish()?;
+        if !self.consumers.remove(id) {
+            // A client that publishes and then unsubscribes expects the event that it caused.
+            self.outgoing.push_ready_events(&mut self.session);
+            self.session.unsubscribe(id)?;
+        }
+        Ok(())
+    }
+}
+
+fn take_selection(fields: &mut Fields<'_>, base: Selection) -> Result<Selection, Problem> {
+    let (topic, filter) = (fields.text("topic")?, fields.text("where")?);
+    Ok(base.with(topic.as_deref(), filter.as_deref(), fields.text("dialect")?.as_deref())?)
+}
+
+/// Fields of the other kind of subscription may be there as `null`, which is to leave them out.
+fn discard_nulls(fields: &mut Fields<'_>, names: &[&str]) {
+    for name in names {
+        if !fields.has(name) {
+            fields.discard(name);
+        }
+    }
+}
