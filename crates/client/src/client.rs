@@ -1,13 +1,12 @@
 //! One connection as its users see it: a [`Client`] that makes requests, and its [`Events`].
 
 use crate::exchange::{self, Exchange};
-use crate::protocol::{Answer, Outcome, Request};
+use crate::protocol::{Answer, Outcome, given};
 use crate::{Batch, Delivery, Error, Message, Server, connection};
-use crate::{Subscribed, Subscription, SubscriptionId};
-use std::pin::Pin;
+use crate::{Pending, PublishOptions, Published, Subscribed, Subscription, SubscriptionId};
+use serde_json::{Map, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::task::{Context, Poll};
 use tokio::sync::{mpsc, oneshot};
 use tokio_tungstenite::tungstenite;
 
@@ -46,6 +45,26 @@ impl Client {
         self.publish_batch(&batch).await
     }
 
+    /// Publishes one event with options, and waits for the answer.
+    pub async fn publish_with(
+        &self,
+        message: Message<'_>,
+        options: &PublishOptions,
+    ) -> Result<Published, Error> {
+        self.send_with(message, options).await?.await
+    }
+
+    /// Starts to publish one event with options, as [`Self::send`] does a batch.
+    pub async fn send_with(
+        &self,
+        message: Message<'_>,
+        options: &PublishOptions,
+    ) -> Result<Pending, Error> {
+        let mut fields = message.fields()?;
+        fields.extend(options.0.clone());
+        self.submit_text("publish", fields).await.map(Pending)
+    }
+
     /// Publishes a batch, and waits for the answer.
     pub async fn publish_batch(&self, batch: &Batch) -> Result<Published, Error> {
         self.send(batch).await?.await
@@ -64,16 +83,8 @@ impl Client {
     /// Adds a subscription, which is in force when this returns. Its events go to the [`Events`].
     pub async fn subscribe(&self, subscription: &Subscription) -> Result<Subscribed, Error> {
         let id = SubscriptionId(self.0.next_subscription.fetch_add(1, Ordering::Relaxed));
-        let request = Request {
-            op: "subscribe",
-            id: id.0,
-            topic: Some(&subscription.topic),
-            filter: subscription.filter.as_deref(),
-            dialect: subscription.dialect.as_deref(),
-            from: subscription.from.as_deref(),
-            ..Request::default()
-        };
-        Ok(Subscribed { id, position: position(self.ask(request).await?)? })
+        let answer = self.ask("subscribe", id, given(subscription.parameters())).await?;
+        Ok(Subscribed { id, position: position(answer)? })
     }
 
     /// Replaces a subscription's topic, its filter or both, and keeps what is `None`. An empty
@@ -87,21 +98,33 @@ impl Client {
         topic: Option<&str>,
         filter: Option<&str>,
     ) -> Result<String, Error> {
-        let request = Request { op: "change", id: id.0, topic, filter, ..Request::default() };
-        position(self.ask(request).await?)
+        position(self.ask("change", id, given([("topic", topic), ("where", filter)])).await?)
     }
 
     /// Ends a subscription. Events that had already arrived for it are still in the [`Events`].
     pub async fn unsubscribe(&self, id: SubscriptionId) -> Result<(), Error> {
-        self.ask(Request { op: "unsubscribe", id: id.0, ..Request::default() }).await.map(drop)
+        self.ask("unsubscribe", id, Map::new()).await.map(drop)
     }
 
-    async fn ask(&self, request: Request<'_>) -> Outcome {
+    /// Makes a request about one subscription.
+    pub(crate) async fn ask(
+        &self,
+        op: &str,
+        id: SubscriptionId,
+        mut fields: Map<String, Value>,
+    ) -> Outcome {
+        fields.insert("id".into(), id.0.into());
+        self.submit_text(op, fields).await?.await.unwrap_or_else(|_| Err(exchange::abandoned()))
+    }
+
+    async fn submit_text(
+        &self,
+        op: &str,
+        mut fields: Map<String, Value>,
+    ) -> Result<oneshot::Receiver<Outcome>, Error> {
         let reference = self.0.next_reference.fetch_add(1, Ordering::Relaxed);
-        let text = serde_json::to_string(&Request { reference, ..request })
-            .expect("strings and integers can always be written as JSON");
-        let answer = self.submit(reference, text.into()).await?;
-        answer.await.unwrap_or_else(|_| Err(exchange::abandoned()))
+        fields.extend([("op".into(), op.into()), ("ref".into(), reference.into())]);
+        self.submit(reference, Value::Object(fields).to_string().into()).await
     }
 
     async fn submit(
@@ -140,37 +163,4 @@ impl Drop for Events {
     fn drop(&mut self) {
         self.0.0.exchange.discard_deliveries();
     }
-}
-
-/// The answer to a [`Client::send`], to be awaited. Dropping it doesn't take the batch back.
-#[derive(Debug)]
-#[must_use = "only the answer says whether the batch was stored"]
-pub struct Pending(oneshot::Receiver<Outcome>);
-
-impl Future for Pending {
-    type Output = Result<Published, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|outcome| {
-            let Answer { id, position, count, duplicate, duplicates } =
-                outcome.unwrap_or_else(|_| Err(exchange::abandoned()))?;
-            let duplicates = duplicates.unwrap_or(if duplicate { count } else { 0 });
-            let id = id.as_str().unwrap_or_default().to_owned();
-            Ok(Published { count, duplicates, id, position: position.unwrap_or_default() })
-        })
-    }
-}
-
-/// The server's word that events were stored.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Published {
-    /// How many events there were, duplicates included.
-    pub count: u64,
-    /// How many had been published before, and were not stored again.
-    pub duplicates: u64,
-    /// The id of the last event. Empty for an empty batch.
-    pub id: String,
-    /// The position of the last event.
-    pub position: String,
 }

@@ -1,15 +1,18 @@
 //! Events on their way in. They stay in the message that brought them, and are read in place.
 
+use crate::protocol::malformed;
 use crate::{Error, SubscriptionId};
 use bytes::Bytes;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use tidings_event::body::{self, Format};
-use tidings_event::frame::{Delivered, DeliveryReader};
-use tidings_event::{Invalid, View, cloudevents};
+use tidings_event::frame::{Delivered, DeliveryReader, DeliveryWriter};
+use tidings_event::{Batch, EventBuf, Origin, Stamp, View, cloudevents};
 
 /// Clients can't publish to it, so unlike the event's type it can't be forged.
 const GAP_TOPIC: &str = "$tidings/gap";
+/// Stands in for the subscription of an event that came by none of a connection's.
+pub(crate) const NO_SUBSCRIPTION: SubscriptionId = SubscriptionId(0);
 
 /// Events that arrived together, in order. A clone shares their memory.
 #[derive(Debug, Clone)]
@@ -23,13 +26,40 @@ impl Delivery {
     pub(crate) fn new(message: Bytes) -> Result<Self, Error> {
         let count = DeliveryReader::new(&message)
             .and_then(|mut events| events.try_fold(0, |count, event| event.map(|_| count + 1)))
-            .map_err(|fault: Invalid| Error::Protocol(fault.to_string()))?;
+            .map_err(malformed)?;
         Ok(Self { message, count })
+    }
+
+    /// Takes events that came as JSON, so that all events are read in one way.
+    pub(crate) fn of_json<'a>(events: impl IntoIterator<Item = &'a str>) -> Result<Self, Error> {
+        let (mut writer, mut event) = (DeliveryWriter::with_capacity(0), EventBuf::default());
+        for (json, number) in events.into_iter().zip(0..) {
+            cloudevents::read(json, &mut event).map_err(malformed)?;
+            // The framing spells every position as some text and then a number.
+            let attributes = event.attributes.as_attributes();
+            let mut position_prefix = attributes.get("position").unwrap_or_default().to_owned();
+            let sequence = (position_prefix.pop().and_then(|last| last.to_digit(10)))
+                .ok_or_else(|| malformed("an event has no `position`"))?;
+            event.attributes.remove("position");
+            event.attributes.remove("specversion");
+            let origin = &Origin { position_prefix, ..Origin::default() };
+            let stamp = Stamp { origin, number, sequence: sequence.into(), time_us: 0 };
+            let mut batch = Batch::default();
+            batch.push_trusted(event.as_event());
+            writer.push(&stamp, &batch, 0, &[NO_SUBSCRIPTION.0]);
+        }
+        let empty = Self { message: Bytes::new(), count: 0 };
+        writer.finish().map_or(Ok(empty), |message| Self::new(message.into()))
     }
 
     /// The events.
     pub fn iter(&self) -> impl Iterator<Item = Event<'_>> {
         DeliveryReader::new(&self.message).into_iter().flatten().map_while(Result::ok).map(Event)
+    }
+
+    /// The [receipts](Event::receipt) of the events, to acknowledge them all.
+    pub fn receipts(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter_map(|event| event.receipt())
     }
 
     /// How many events there are.
@@ -57,7 +87,8 @@ impl<'a> Event<'a> {
         self.0.event.topic
     }
 
-    /// The body, byte for byte as it was published.
+    /// The body, byte for byte as it was published. In events that an [`Api`](crate::Api) gives,
+    /// JSON may have lost the white space between its tokens.
     pub fn body(&self) -> &'a [u8] {
         self.0.event.body
     }
@@ -99,9 +130,20 @@ impl<'a> Event<'a> {
         self.0.with_stamp(|stamp| stamp.position())
     }
 
+    /// What acknowledges it, if it came from a durable subscription, and what answers its
+    /// publisher, if that asked for feedback.
+    pub fn receipt(&self) -> Option<&'a str> {
+        self.0.event.attributes.get("receipt")
+    }
+
+    /// How often a durable subscription has handed it out, this time included.
+    pub fn deliveries(&self) -> Option<u32> {
+        self.0.event.attributes.get("deliveries")?.parse().ok()
+    }
+
     /// The subscriptions of this connection that it matched.
     pub fn subscriptions(&self) -> impl Iterator<Item = SubscriptionId> + use<'a> {
-        self.0.subscriptions().map(SubscriptionId)
+        self.0.subscriptions().map(SubscriptionId).filter(|id| *id != NO_SUBSCRIPTION)
     }
 
     /// Whether this is the server's notice that events were missed here. Its JSON body has the

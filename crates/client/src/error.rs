@@ -8,7 +8,7 @@ use tidings_event::Invalid;
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The server's address or the token can't be used.
+    /// The server's address, the token or other settings can't be used.
     #[error("{0}")]
     Settings(String),
     /// No connection could be made.
@@ -65,7 +65,9 @@ impl Error {
         match self {
             Self::Unreachable { .. } | Self::Disconnected(_) => true,
             Self::Http { status, .. } => matches!(status, 408 | 429 | 500..),
-            Self::Refused { code, .. } => code == "unavailable",
+            Self::Refused { code, .. } => {
+                matches!(&**code, "unavailable" | "timeout" | "storage_failed" | "storage_full")
+            }
             Self::Settings(_) | Self::Unread | Self::Protocol(_) => false,
         }
     }

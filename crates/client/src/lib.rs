@@ -1,7 +1,9 @@
 //! The Rust client for Tidings, an event notification service. It runs on tokio.
 //!
 //! A [`Client`] is one connection, which publishes and holds any number of subscriptions. A
-//! [`Follower`] is one subscription that outlives its connections.
+//! [`Follower`] is one subscription that outlives its connections, and a [`Consumer`] takes the
+//! events of a durable one. An [`Api`] makes single requests: it manages durable subscriptions and
+//! channels, pulls and acknowledges, reads and changes state, and makes backups.
 //!
 //! ```no_run
 //! use tidings_client::{Client, Follower, Message, Server, Subscription, Update};
@@ -26,25 +28,65 @@
 //!
 //! To publish quickly, fill a [`Batch`], hand it to [`Client::send`], and go on to the next one
 //! before awaiting the answer.
+//!
+//! # A durable consumer
+//!
+//! The server keeps a durable subscription's events until they are acknowledged, so this program
+//! misses none while it is stopped.
+//!
+//! ```no_run
+//! use tidings_client::{Api, Consumer, ConsumerOptions, Server, SubscriptionSettings, Update};
+//!
+//! # async fn example() -> Result<(), tidings_client::Error> {
+//! let server = Server::new("localhost:7410")?;
+//! let large = SubscriptionSettings::new("orders/**").filter("total > 100");
+//! Api::new(&server).put_subscription("billing", &large).await?;
+//!
+//! let mut consumer = Consumer::start(&server, "billing", ConsumerOptions::new()).await?;
+//! loop {
+//!     if let Update::Events(delivery) = consumer.next().await? {
+//!         for event in delivery.iter().filter(|event| !event.is_gap()) {
+//!             println!("billing {}", event.id());
+//!         }
+//!         consumer.ack(delivery.receipts()).await?;
+//!     }
+//! }
+//! # }
+//! ```
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod api;
 mod batch;
 mod client;
 mod connection;
+mod consumer;
 mod delivery;
 mod error;
 mod exchange;
 mod follower;
+mod link;
+mod message;
 mod protocol;
+mod publish;
 mod server;
+mod settings;
 mod socket;
 mod subscription;
 
-pub use batch::{Batch, Message};
-pub use client::{Client, Events, Pending, Published};
+pub use api::{
+    Acknowledged, Api, Backup, Channel, Class, Nack, Page, Replay, Scheduled, State, StateChange,
+    StateOptions, SubscriptionStatus, Template, Verdict,
+};
+pub use batch::Batch;
+pub use client::{Client, Events};
+pub use consumer::{Consumer, ConsumerOptions};
 pub use delivery::{Delivery, Event};
 pub use error::Error;
-pub use follower::{Follower, Update};
+pub use follower::Follower;
+pub use link::Update;
+pub use message::Message;
+pub use publish::{Pending, Priority, PublishOptions, Published, Subscribers};
 pub use server::Server;
+pub use settings::{ChannelSettings, ClassSettings, Order, SubscriptionSettings};
 pub use subscription::{Subscribed, Subscription, SubscriptionId};

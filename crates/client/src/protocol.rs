@@ -1,22 +1,25 @@
 //! The JSON messages of the WebSocket API. `docs/websocket.md` is their specification.
 
 use crate::Error;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::time::Duration;
+use tidings_event::time::{SignedDuration, format_duration};
 
-#[derive(Debug, Default, Serialize)]
-pub(crate) struct Request<'a> {
-    pub op: &'static str,
-    #[serde(rename = "ref")]
-    pub reference: u64,
-    pub id: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub topic: Option<&'a str>,
-    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
-    pub filter: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub dialect: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub from: Option<&'a str>,
+/// The fields of a request, without those that are `None`.
+pub(crate) fn given<'a, T: Into<Value>>(
+    fields: impl IntoIterator<Item = (&'a str, Option<T>)>,
+) -> Map<String, Value> {
+    fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
+}
+
+/// A duration as the server reads it.
+pub(crate) fn duration_text(duration: Duration) -> String {
+    format_duration(duration.try_into().unwrap_or(SignedDuration::MAX))
+}
+
+pub(crate) fn malformed(fault: impl std::fmt::Display) -> Error {
+    Error::Protocol(fault.to_string())
 }
 
 /// What every text message from the server has. It is read first, since the other fields of an
@@ -35,6 +38,7 @@ enum Op {
     Subscribed,
     Changed,
     Unsubscribed,
+    Ended,
     Error,
     #[serde(other)]
     Unknown,
@@ -45,14 +49,23 @@ enum Op {
 #[serde(default)]
 pub(crate) struct Answer {
     /// Text for an event, and a number for a subscription.
-    pub id: serde_json::Value,
+    pub id: Value,
     pub position: Option<String>,
     pub count: u64,
     pub duplicate: bool,
     pub duplicates: Option<u64>,
+    pub due: Option<String>,
+    pub feedback: Option<String>,
+    pub subscribers: Option<Reach>,
 }
 
-/// An `error` answer, or the problem document that refuses a handshake.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Reach {
+    pub live: u64,
+    pub durable: u64,
+}
+
+/// An `error` answer, or a problem document.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Problem {
     code: String,
@@ -69,10 +82,14 @@ pub(crate) type Outcome = Result<Answer, Error>;
 
 /// Reads a text message into the `ref` that it answers and the outcome. `None` is to be ignored.
 pub(crate) fn read_answer(text: &str) -> Result<Option<(u64, Outcome)>, Error> {
-    let malformed = |fault: serde_json::Error| Error::Protocol(fault.to_string());
     let heading: Heading = serde_json::from_str(text).map_err(malformed)?;
     let outcome = match heading.op {
         Op::Unknown => return Ok(None),
+        // Only a consumer's stream is ended unasked, and it has its connection to itself.
+        Op::Ended => {
+            return serde_json::from_str::<Problem>(text)
+                .map_or(Ok(None), |it| Err(it.into_error()));
+        }
         Op::Error => Err(serde_json::from_str::<Problem>(text).map_err(malformed)?.into_error()),
         _ => Ok(serde_json::from_str(text).map_err(malformed)?),
     };

@@ -1,4 +1,4 @@
-//! Where a server is, and the handshake that opens a WebSocket to it.
+//! Where a server is, how to connect to it, and the handshake that opens a WebSocket.
 
 use crate::Error;
 use crate::protocol::Problem;
@@ -9,7 +9,7 @@ use tidings_event::frame::SUBPROTOCOL;
 use tidings_event::limits::BATCH_ENCODED_BYTES_MAX;
 use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::http::{HeaderValue, Uri, header};
+use tokio_tungstenite::tungstenite::http::{HeaderMap, HeaderValue, Uri, header};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{client_async_with_config, tungstenite};
 
@@ -22,10 +22,11 @@ const DEFAULT_SILENCE_MAX: Duration = Duration::from_secs(45);
 #[derive(Debug, Clone)]
 pub struct Server {
     /// `host:port`
-    address: String,
+    pub(crate) address: String,
     /// What a reverse proxy puts before the API's paths, with no `/` at the end.
-    prefix: String,
-    authorization: Option<HeaderValue>,
+    pub(crate) prefix: String,
+    /// Sent with every request.
+    pub(crate) headers: HeaderMap,
     pub(crate) silence_max: Duration,
 }
 
@@ -66,7 +67,7 @@ impl Server {
         Ok(Self {
             address: format!("{host}:{port}"),
             prefix: uri.path().trim_end_matches('/').into(),
-            authorization: None,
+            headers: HeaderMap::new(),
             silence_max: DEFAULT_SILENCE_MAX,
         })
     }
@@ -76,7 +77,15 @@ impl Server {
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .map_err(|_| Error::Settings("the token has a control character in it".into()))?;
         value.set_sensitive(true);
-        self.authorization = Some(value);
+        self.headers.insert(header::AUTHORIZATION, value);
+        Ok(self)
+    }
+
+    /// Names this client's class, which gives a priority to its events that have none.
+    pub fn class(mut self, name: &str) -> Result<Self, Error> {
+        let value = HeaderValue::try_from(name)
+            .map_err(|_| Error::Settings("the class has a control character in it".into()))?;
+        self.headers.insert("tidings-class", value);
         Ok(self)
     }
 
@@ -100,27 +109,36 @@ impl Server {
             .map_err(|fault| Error::Settings(fault.to_string()))?;
         let headers = request.headers_mut();
         headers.insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-        headers.extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        headers.extend(self.headers.clone());
         let config = WebSocketConfig::default()
             .max_message_size(Some(BATCH_ENCODED_BYTES_MAX))
             .max_frame_size(Some(BATCH_ENCODED_BYTES_MAX));
 
-        let stream = TcpStream::connect(&self.address)
-            .await
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|cause| self.unreachable(cause))?;
+        let stream = self.connect().await?;
         match client_async_with_config(request, Watched::new(stream), Some(config)).await {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(response)) => {
                 let body = response.body().as_deref().unwrap_or_default();
-                let status = response.status().as_u16();
-                Err(match serde_json::from_slice::<Problem>(body) {
-                    Ok(problem) => problem.into_error(),
-                    Err(_) => Error::Http { address: self.address.clone(), status },
-                })
+                Err(self.refusal(response.status().as_u16(), body))
             }
             Err(tungstenite::Error::Io(cause)) => Err(self.unreachable(cause)),
             Err(fault) => Err(self.unreachable(io::Error::other(fault.to_string()))),
+        }
+    }
+
+    pub(crate) async fn connect(&self) -> Result<TcpStream, Error> {
+        tokio::time::timeout(CONNECT_TIME_MAX, TcpStream::connect(&self.address))
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+            .map_err(|cause| self.unreachable(cause))
+    }
+
+    /// The error for an answer over HTTP that is not a success.
+    pub(crate) fn refusal(&self, status: u16, body: &[u8]) -> Error {
+        match serde_json::from_slice::<Problem>(body) {
+            Ok(problem) => problem.into_error(),
+            Err(_) => Error::Http { address: self.address.clone(), status },
         }
     }
 

@@ -28,10 +28,20 @@ impl Subscription {
     }
 
     /// Starts at `now`, at `earliest`, a duration ago (`10m`), at an RFC 3339 time, or after the
-    /// event that has a [position](crate::Event::position).
+    /// event that has a [position](crate::Event::position). With `state`, the event that set each
+    /// current value comes first, and then live events.
     #[must_use]
     pub fn start(self, from: impl Into<String>) -> Self {
         Self { from: Some(from.into()), ..self }
+    }
+
+    pub(crate) fn parameters(&self) -> [(&'static str, Option<&str>); 4] {
+        [
+            ("topic", Some(&self.topic)),
+            ("where", self.filter.as_deref()),
+            ("dialect", self.dialect.as_deref()),
+            ("from", self.from.as_deref()),
+        ]
     }
 }
 

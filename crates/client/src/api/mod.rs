@@ -1,0 +1,54 @@
+//! Single requests, over HTTP. Each file adds the methods for one part of the API.
+
+mod backup;
+mod channels;
+mod events;
+mod object;
+mod request;
+mod scheduled;
+mod settle;
+mod state;
+mod subscriptions;
+mod transport;
+
+pub use backup::Backup;
+pub use channels::{Channel, Class, Template};
+pub use events::Replay;
+pub use object::Page;
+pub use scheduled::Scheduled;
+pub use settle::{Acknowledged, Nack};
+pub use state::{State, StateChange, StateOptions};
+pub use subscriptions::{SubscriptionStatus, Verdict};
+
+use crate::{Error, Server};
+use object::Object;
+use request::Request;
+use std::sync::Arc;
+use transport::{Response, Transport};
+
+/// Makes single requests of a server. It connects when it needs to, so it is still of use after a
+/// call has failed. Calls may run at the same time, and clones share their connections.
+///
+/// What a call names and the server doesn't have is [refused](Error::Refused) as `not_found`.
+#[derive(Debug, Clone)]
+pub struct Api(Arc<Transport>);
+
+impl Api {
+    /// This doesn't connect yet.
+    pub fn new(server: &Server) -> Self {
+        Self(Arc::new(Transport::new(server.clone())))
+    }
+
+    pub(crate) fn server(&self) -> &Server {
+        &self.0.server
+    }
+
+    async fn send(&self, request: Request) -> Result<Response, Error> {
+        self.0.send(request).await
+    }
+
+    /// Makes a request that is answered with a JSON object.
+    async fn ask(&self, request: Request) -> Result<Object, Error> {
+        Object::read(&self.send(request).await?.whole().await?)
+    }
+}
