@@ -10,7 +10,9 @@ mod r#pub;
 mod remote;
 mod report;
 mod serve;
+mod signals;
 mod sub;
+mod toml_file;
 mod why;
 
 use clap::Parser;

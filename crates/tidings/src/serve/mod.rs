@@ -1,0 +1,93 @@
+//! `tidings serve`: wires a store, a broker and its gateways together, and stops them cleanly.
+
+mod greeting;
+mod settings;
+
+pub use settings::Args;
+
+use crate::signals;
+use anyhow::{Context, bail};
+use settings::{LogFormat, Settings};
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+use tidings_broker::Broker;
+use tidings_store::EmbeddedStore;
+use tidings_wire::{Listener, Tasks};
+use tokio::task::block_in_place;
+
+/// How long connections get to finish once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if std::env::var_os("TIDINGS_ADMIN_TOKEN").is_some_and(|token| !token.is_empty()) {
+        bail!(
+            "TIDINGS_ADMIN_TOKEN is set, but this version has no sign-in and would let everyone in; unset it"
+        );
+    }
+    let settings = Settings::of(args)?;
+    start_logging(&settings);
+    // Each connection takes a file descriptor, and the usual soft limit is only 1,024.
+    if let Err(fault) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%fault, "can't raise the limit on open files");
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(&settings));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(settings: &Settings) {
+    let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(settings.log_level)
+        .with_target(false)
+        .log_internal_errors(false);
+    match settings.log_format {
+        LogFormat::Text => logs.with_ansi(has_colour).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+async fn serve(settings: &Settings) -> anyhow::Result<()> {
+    signals::survive_file_size_limit().context("can't listen for signals")?;
+    // First, so that a wrong address leaves no folder behind. Connections wait until it is served.
+    let listener = Listener::bind(&settings.listen)?;
+    let address = listener.address();
+    let store = Arc::new(block_in_place(|| EmbeddedStore::open(&settings.data))?);
+    let torn_tail = store.torn_tail().cloned();
+    let broker = block_in_place(|| Broker::start(store, settings.broker.clone()))
+        .map_err(|fault| start_fault(fault, settings))?;
+    // Before the address is printed, so that whoever waits for that may signal at once. Until
+    // now a signal simply ends the process, which loses nothing.
+    let told_to_stop = signals::stop().context("can't listen for signals")?;
+    let tasks = Tasks::default();
+    tidings_gateways::http::serve(listener, broker.clone(), &tasks);
+    greeting::greet(settings, address, &broker.channel("**")?);
+    if let Some(torn_tail) = torn_tail {
+        tracing::warn!("{torn_tail}; that was cut off");
+    }
+
+    let signal = told_to_stop.await;
+    tracing::info!(signal, "stopping");
+    block_in_place(|| broker.close());
+    let connections = tasks.stop(GRACE).await;
+    if let Err(fault) = block_in_place(|| broker.stop()) {
+        tracing::warn!(%fault, "can't tidy the data folder; nothing is lost, but the next start may be slower");
+    }
+    match connections {
+        0 => tracing::info!("stopped"),
+        _ => tracing::warn!(connections, "stopped, and cut off connections that had not finished"),
+    }
+    Ok(())
+}
+
+fn start_fault(fault: tidings_broker::Error, settings: &Settings) -> anyhow::Error {
+    let data = settings.data.display();
+    let mend = match fault.code() {
+        "damaged" => format!("\nhint: `tidings check --data {data}` says more"),
+        _ => String::new(),
+    };
+    anyhow::anyhow!("can't start on the data folder {data}: {fault}{mend}")
+}

@@ -1,0 +1,128 @@
+//! A server's settings. Flags and variables come before the file, and the file before the defaults.
+
+use crate::toml_file::{Entry, TomlFile};
+use clap::ValueEnum;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use tidings_broker::{Options, units};
+use tracing::level_filters::LevelFilter;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7410";
+pub const DEFAULT_DATA: &str = "./tidings-data";
+
+const KEYS: [&str; 8] = [
+    "listen",
+    "data",
+    "name",
+    "log_format",
+    "log_level",
+    "idempotency_window",
+    "idempotency_memory",
+    "volatile_memory",
+];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The address to listen on, which must be on loopback [default: 127.0.0.1:7410]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The folder for the server's data, which is made if it is missing [default: ./tidings-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// A TOML file of settings, which these flags override
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// This server's name, which is in the `source` of events that have none [default: tidings]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+    /// How logs are written to standard error [default: text]
+    #[arg(long, value_enum, env = "TIDINGS_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+    /// The least severe logs to write: error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL", env = "TIDINGS_LOG_LEVEL")]
+    log_level: Option<LevelFilter>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: String,
+    pub data: PathBuf,
+    pub log_format: LogFormat,
+    pub log_level: LevelFilter,
+    pub broker: Options,
+}
+
+impl Settings {
+    pub fn of(args: Args) -> anyhow::Result<Self> {
+        let mut base = Self {
+            listen: DEFAULT_ADDRESS.into(),
+            data: DEFAULT_DATA.into(),
+            log_format: LogFormat::Text,
+            log_level: LevelFilter::INFO,
+            broker: Options::default(),
+        };
+        if let Some(path) = &args.config {
+            let (file, folder) = (TomlFile::read(path)?, path.parent().unwrap_or(Path::new("")));
+            for entry in &file.entries {
+                base.set(entry, folder).map_err(|fault| file.fault(entry.line, fault))?;
+            }
+        }
+        Ok(Self {
+            listen: args.listen.unwrap_or(base.listen),
+            data: args.data.unwrap_or(base.data),
+            log_format: args.log_format.unwrap_or(base.log_format),
+            log_level: args.log_level.unwrap_or(base.log_level),
+            broker: Options { name: args.name.unwrap_or(base.broker.name), ..base.broker },
+        })
+    }
+
+    /// Takes one key of a file that is in `folder`.
+    fn set(&mut self, entry: &Entry, folder: &Path) -> Result<(), String> {
+        let key = &*entry.key;
+        let size = |text| match units::size_bytes(key, text) {
+            Ok(bytes) => Ok(bytes.try_into().unwrap_or(usize::MAX)),
+            Err(fault) => Err(fault.to_string()),
+        };
+        match (key, entry.scalar()) {
+            ("listen" | "data" | "log_level", Ok("")) => return Err(format!("`{key}` is empty")),
+            ("listen", text) => self.listen = text?.into(),
+            ("data", text) => self.data = folder.join(text?),
+            ("name", text) => self.broker.name = name(text?)?,
+            ("log_format", text) => {
+                self.log_format = LogFormat::from_str(text?, false)
+                    .map_err(|_| "`log_format` is `text` or `json`")?;
+            }
+            ("log_level", text) => {
+                self.log_level = text?
+                    .parse()
+                    .map_err(|_| "`log_level` is `error`, `warn`, `info` or `debug`")?;
+            }
+            ("idempotency_window", text) => {
+                let micros = units::duration_us(key, text?).map_err(|fault| fault.to_string())?;
+                self.broker.key_age = Duration::from_micros(micros.unsigned_abs());
+            }
+            ("idempotency_memory", text) => self.broker.key_bytes = size(text?)?,
+            ("volatile_memory", text) => self.broker.volatile_bytes = size(text?)?,
+            ("templates" | "classes" | "channels" | "subscriptions", _) => {
+                return Err(format!("`{key}` are not settings; give them to `tidings apply`"));
+            }
+            _ => return Err(entry.unknown(&KEYS)),
+        }
+        Ok(())
+    }
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_plain && (1..=64).contains(&text.len()) {
+        Ok(text.into())
+    } else {
+        Err("a name is 1 to 64 letters, digits, `-`, `_` and `.`")
+    }
+}
