@@ -17,6 +17,14 @@ const PROGRESS: u8 = 255;
 /// The sequences of one row.
 pub(super) const SPAN: u64 = 1024;
 
+/// The delivery that gets the next mark. Beyond the first few only each doubling does, so that a
+/// consumer that never acknowledges can't make a row grow without end.
+pub(super) fn next_marked(deliveries: u32) -> u32 {
+    const EACH_MAX: u32 = 32;
+    let next = deliveries.saturating_add(1);
+    if next <= EACH_MAX { next } else { next.checked_next_power_of_two().unwrap_or(next) }
+}
+
 /// What a mark says of its events. The numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mark {
@@ -200,7 +208,9 @@ fn fold(start: u64, mut marks: &[u8]) -> Option<Vec<Record>> {
         } else {
             for record in records[places].iter_mut().filter(|record| record.is_pending()) {
                 (record.mark, record.at_ms) = (mark, number);
-                record.deliveries += u32::from(mark == Mark::Handed);
+                if mark == Mark::Handed {
+                    record.deliveries = next_marked(record.deliveries);
+                }
             }
         }
     }

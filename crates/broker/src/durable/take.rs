@@ -13,7 +13,7 @@ use crate::{Error, notice};
 use std::ops::Bound;
 use std::sync::Arc;
 use tidings_event::body::Document;
-use tidings_store::Entry;
+use tidings_store::{Entry, SCAN_BYTES};
 
 /// Events that one visit reads or drops, so that others get their turn.
 const EFFORT_MAX: usize = 32 << 10;
@@ -119,7 +119,9 @@ impl<'a> Visit<'a> {
             item.deliveries = item.deliveries.saturating_add(1);
             deliveries = item.deliveries;
         });
-        self.mark(lane, sequence, Mark::Handed);
+        if row::next_marked(deliveries.saturating_sub(1)) == deliveries {
+            self.mark(lane, sequence, Mark::Handed);
+        }
         if deliveries > 1 {
             self.core.metrics.redelivered.inc();
         }
@@ -191,6 +193,7 @@ impl<'a> Visit<'a> {
     fn read_more(&mut self, number: u8, search: &mut Search<'a>) -> Result<(), Error> {
         /// Each event is read to learn its key, so a row of large ones is taken in pieces.
         const BYTES_MAX: usize = 4 << 20;
+        let written = self.core.commit.lock().written;
         // The store may show rows a moment before their events are released.
         let (released, floors) = (self.core.log.released(), self.core.log.floors());
         let lane = &mut self.front.lanes[usize::from(number)];
@@ -235,11 +238,13 @@ impl<'a> Visit<'a> {
             lane.items.insert(sequence, item);
         }
         let lane = &mut self.front.lanes[usize::from(number)];
-        // A lane's events are added in order, so a row with another after it is complete. A scan
-        // stops short only at megabytes, which no row of marks comes near.
-        match rows.len() {
-            1 => lane.is_drained = true,
-            _ => lane.cursor = key.start + SPAN,
+        // A scan may stop short after a very large row. Whatever is added later wakes the lane.
+        let is_cut_short = marks.len() > SCAN_BYTES / 2 && key.start + SPAN <= written;
+        // A lane's events are added in order, so a row with another after it is complete.
+        if rows.len() > 1 || is_cut_short {
+            lane.cursor = key.start + SPAN;
+        } else {
+            lane.is_drained = true;
         }
         Ok(())
     }

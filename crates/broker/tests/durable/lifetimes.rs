@@ -174,3 +174,18 @@ fn a_rewind_brings_back_what_was_settled_and_a_new_filter_keeps_what_is_pending(
     rig.publish("t", 4000..4003, Default::default());
     assert_eq!(numbers(&rig.restart().drain("s")), [1, 1001, 2001, 3000, 3001, 3002, 4001]);
 }
+
+#[test]
+fn endless_redelivery_takes_no_endless_room() {
+    let rig = Rig::new();
+    rig.subscribe("s", json!({"ack_timeout": "1s"}));
+    rig.publish("t", 0..1, Default::default());
+    for count in 1..=1000 {
+        assert_eq!(rig.pull("s", 1)[0]["deliveries"], count);
+        rig.clock.advance(SECOND_US);
+    }
+    rig.broker.flush();
+    let row = rig.store.partitions()[0].scan(Table(QUEUES), &[], None, 1).unwrap().remove(0);
+    assert!(row.1.len() < 400, "the row has {} bytes", row.1.len());
+    assert_eq!(rig.restart().pull("s", 1)[0]["deliveries"], 513);
+}
