@@ -39,7 +39,7 @@ impl Engine {
         archive.chunk(START, &std::mem::take(&mut chunk))?;
 
         if let Some(base) = base {
-            base.visit(&[0], |key, value| {
+            base.visit(&[], |key, value| {
                 put_bytes(&mut chunk, key);
                 put_bytes(&mut chunk, value);
                 if chunk.len() >= CHUNK_BYTES {

@@ -61,6 +61,7 @@ impl EmbeddedStore {
         let lock = folder.lock()?;
         create::ensure(&folder)?;
         let engine = recover::recover(folder, lock, options, recover::Depth::Quick)?;
+        engine.tail.lock().confirm()?;
         // Reads need none of this, so a full disk doesn't stop them. A commit first tries it again.
         for draft in engine.folder.list()?.iter().filter(|name| folder::is_draft(name)) {
             let _ = engine.folder.remove(draft);

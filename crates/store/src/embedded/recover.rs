@@ -15,6 +15,7 @@ use super::tail::Tail;
 use super::{Engine, Options, TornTail};
 use crate::{Damage, DiskLock, Edits, Fault, Identity};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Stands for the sequences or epochs that may have been used, when the record of them is lost.
@@ -38,6 +39,7 @@ struct Recovery<'a> {
     log: Log,
     damage: Vec<Damage>,
     torn: Option<TornTail>,
+    doubtful: Range<u64>,
 }
 
 pub fn recover(
@@ -77,11 +79,12 @@ pub fn recover(
         log,
         damage,
         torn: None,
+        doubtful: 0..0,
     };
     for (at, listed) in segments.iter().enumerate() {
         recovery.add(listed, at + 1 == segments.len())?;
     }
-    let Recovery { mut log, damage, torn, .. } = recovery;
+    let Recovery { mut log, damage, torn, doubtful, .. } = recovery;
     log.count_holdings();
 
     let last = log.segments.last().ok_or_else(|| folder.refusal("has no log; restore a backup"))?;
@@ -92,7 +95,7 @@ pub fn recover(
         || last.index.length == 0
         || last.id.generation > 0
         || last.is_damaged;
-    let tail = Tail::after(last, is_spent).into();
+    let tail = Tail::after(last, doubtful, is_spent).into();
     let is_unlisted = |name: &&String| SegmentId::of(name).is_some_and(|id| log.find(id).is_none());
     let spent = names.iter().filter(is_unlisted).cloned().collect();
     Ok(Engine {
@@ -276,7 +279,9 @@ impl Recovery<'_> {
         }
         self.log.end.sequence = self.log.end.sequence.max(surveyed.end.sequence);
         self.damage.extend(surveyed.damage);
-        self.torn = surveyed.torn;
+        if is_last {
+            (self.torn, self.doubtful) = (surveyed.torn, surveyed.doubtful);
+        }
         Ok(surveyed.segment)
     }
 }

@@ -86,6 +86,8 @@ pub struct Surveyed {
     pub end: End,
     pub damage: Vec<Damage>,
     pub torn: Option<TornTail>,
+    /// The last commit, unless it is known to be synced.
+    pub doubtful: Range<u64>,
 }
 
 impl Survey<'_> {
@@ -105,9 +107,11 @@ impl Survey<'_> {
         }
         let mut index = Index::empty(length, self.sequences.start);
         let (mut gist, mut runs) = (Gist::new(self.options.segment_bytes), Runs::new(0));
-        let (mut end, mut edits) = (End::default(), None);
+        let (mut end, mut last_commit, mut edits) = (End::default(), length, None);
         for stretch in stretches.iter().take_while(|stretch| stretch.bytes.start < length) {
-            end = stretch.header.map_or(end, |header| header.end);
+            if let Some(header) = stretch.header {
+                (end, last_commit) = (header.end, header.commit_offset);
+            }
             if stretch.may_be(EDITS) {
                 index.edits_end = stretch.bytes.end.min(length);
             }
@@ -145,6 +149,8 @@ impl Survey<'_> {
         }
         if !self.is_last && length < self.listed_bytes {
             losses.note(length..self.listed_bytes, "it is shorter than it was", true);
+            // So that the next start sees it too.
+            (index.length, index.edits_end) = (self.listed_bytes, self.listed_bytes);
         }
 
         // No good piece bounds damage at the very end. The manifest may, and otherwise an `End` does.
@@ -168,7 +174,8 @@ impl Survey<'_> {
             last_arrival_us: end.arrival_us,
             ..Segment::default()
         };
-        Ok(Surveyed { segment, end, damage, torn: self.torn_tail(&bytes, length) })
+        let doubtful = last_commit.max(self.synced_bytes).min(length)..length;
+        Ok(Surveyed { segment, end, damage, doubtful, torn: self.torn_tail(&bytes, length) })
     }
 
     /// Where the last whole commit of the log's last segment ends.

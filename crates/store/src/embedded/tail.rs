@@ -11,6 +11,7 @@ use super::framer::Framer;
 use super::log::Segment;
 use crate::{Edits, End, Entry, Fault, Writer};
 use parking_lot::{Mutex, MutexGuard};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -42,19 +43,33 @@ pub struct Tail {
     pub is_cramped: bool,
     /// Written in small commits since maintenance last looked.
     small_bytes: u64,
+    /// A commit that a start found whole, though the process may have died before its sync.
+    doubtful: Range<u64>,
     buffer: Vec<u8>,
 }
 
 impl Tail {
     /// At the end of a segment, after which there may be anything.
-    pub fn after(segment: &Segment, is_roll_due: bool) -> Self {
-        Self { is_manifest_due: true, is_cut_due: true, is_roll_due, ..Self::at(segment) }
+    pub fn after(segment: &Segment, doubtful: Range<u64>, is_roll_due: bool) -> Self {
+        Self { is_manifest_due: true, is_cut_due: true, is_roll_due, doubtful, ..Self::at(segment) }
     }
 
     fn at(segment: &Segment) -> Self {
         let (id, file, gist) = (segment.id, segment.file.clone(), Arc::clone(&segment.gist));
         let (length, sequence) = (segment.index.length, segment.index.sequences.end);
         Self { id, file, gist, length, prepared: length, sequence, ..Self::default() }
+    }
+
+    /// Makes all that a start found durable, before any reader sees it.
+    pub fn confirm(&self) -> Result<(), Fault> {
+        let Some(file) = self.file.as_ref().filter(|_| !self.doubtful.is_empty()) else {
+            return Ok(());
+        };
+        // A sync alone would pass over bytes that an earlier sync failed to write.
+        match file.write(self.doubtful.start, &file.read(self.doubtful.clone())?) {
+            Ok(()) | Err(Fault::Full(_)) => file.sync(),
+            Err(fault) => Err(fault),
+        }
     }
 
     /// Leaves nothing after the last commit, durably.

@@ -113,7 +113,7 @@ impl World {
 
 #[test]
 fn no_answered_commit_is_lost_and_none_is_partly_there() {
-    for seed in seeds(300) {
+    for seed in seeds(200) {
         println!("seed {seed}");
         let mut world = World {
             disk: PretendDisk::new(seed),

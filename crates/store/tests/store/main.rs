@@ -4,7 +4,13 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod backups;
+mod contract;
+mod costs;
 mod crash;
+mod damage;
+mod faults;
+mod folders;
 mod generate;
 mod support;
 mod twin;

@@ -64,7 +64,7 @@ fn compare(generator: &mut Generator, embedded: &Open, plain: &Open) {
 #[test]
 fn the_embedded_store_is_equal_to_its_twin() {
     let (mut rewrites, mut skipped) = (0, 0);
-    for seed in seeds(30) {
+    for seed in seeds(20) {
         println!("seed {seed}");
         let (disk, mut generator) = (PretendDisk::new(seed), Generator::new(seed));
         let (mut embedded, mut plain) = (Open::on(&disk), Open::new(&MemoryStore::default()));

@@ -1,7 +1,7 @@
 //! The tables as of one checkpoint: one redb table, whose keys start with the number of ours.
 //!
-//! A value ends with a checksum of its key and itself. The empty key has the checkpoint's place in
-//! the log, so it changes atomically with the rows.
+//! A value ends with a checksum of its key and itself. A second redb table has the checkpoint's
+//! place in the log, so that changes atomically with the rows.
 
 use super::backend::{Backend, Shared, Sums};
 use super::overlay::{Change, Overlay};
@@ -14,7 +14,8 @@ use std::sync::Arc;
 
 type Bytes = &'static [u8];
 const ROWS: TableDefinition<Bytes, Bytes> = TableDefinition::new("rows");
-const PLACE: &[u8] = &[];
+const CHECKPOINT: TableDefinition<Bytes, Bytes> = TableDefinition::new("checkpoint");
+const PLACE: &[u8] = b"place";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -112,9 +113,11 @@ impl Opened {
 
     fn latest(self: &Arc<Self>) -> Result<Base, Fault> {
         guarded(&self.backend, || {
-            let rows = self.database.begin_read()?.open_table(ROWS)?;
+            let transaction = self.database.begin_read()?;
+            let (rows, place) =
+                (transaction.open_table(ROWS)?, transaction.open_table(CHECKPOINT)?);
             let place =
-                rows.get(PLACE)?.and_then(|row| Place::take(&mut checked(PLACE, row.value())?));
+                place.get(PLACE)?.and_then(|row| Place::take(&mut checked(PLACE, row.value())?));
             let lost = || self.backend.damage("it has lost its place in the log".into());
             let place = place.ok_or_else(|| Fault::Damaged(lost()))?;
             Ok(Base { rows, place, opened: Arc::clone(self) })
@@ -127,10 +130,12 @@ impl Opened {
             // This commits in two phases, so a bad checksum is always damage and never a crash.
             transaction.set_quick_repair(true);
             let mut rows = transaction.open_table(ROWS)?;
-            let (mut place, mut stored) = (Vec::new(), Vec::new());
-            overlay.until.put(&mut place);
-            let changes = overlay.changes.iter().map(|(key, change)| (&key[..], change));
-            for (key, change) in changes.chain([(PLACE, &Change::Put(place))]) {
+            let mut stored = Vec::new();
+            overlay.until.put(&mut stored);
+            stored.extend(checksum(PLACE, &stored).to_le_bytes());
+            transaction.open_table(CHECKPOINT)?.insert(PLACE, &stored[..])?;
+            for (key, change) in &overlay.changes {
+                let key = &key[..];
                 self.backend.check()?;
                 stored.clear();
                 match change {
@@ -188,7 +193,7 @@ impl Base {
         })
     }
 
-    /// Shows `visit` the rows from a key on, until it answers `false`. The key must not be empty.
+    /// Shows `visit` the rows from a key on, until it answers `false`.
     pub fn visit(
         &self,
         from: &[u8],
@@ -213,7 +218,7 @@ impl Base {
         let mut outcome = Ok(());
         for is_forward in [true, false] {
             let _ = guarded(self.backend(), || {
-                let mut rows = self.rows.range(&[0][..]..)?;
+                let mut rows = self.rows.iter()?;
                 while let Some(row) = if is_forward { rows.next() } else { rows.next_back() } {
                     let (key, stored) = row?;
                     if let Some(value) = checked(key.value(), stored.value()) {
