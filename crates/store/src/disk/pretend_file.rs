@@ -15,6 +15,8 @@ pub struct PretendFile {
     dirty: BTreeSet<usize>,
     /// The least that the length has been since the last sync.
     shortest: usize,
+    /// Writes have made it longer since the last sync, so any length on the way may be durable.
+    has_grown: bool,
     pub handles: usize,
 }
 
@@ -34,6 +36,7 @@ impl PretendFile {
             return;
         }
         let end = offset + bytes.len();
+        self.has_grown |= end > self.seen.len();
         self.set_length(end.max(self.seen.len()));
         self.seen[offset..end].copy_from_slice(bytes);
         self.dirty.extend(offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
@@ -49,7 +52,7 @@ impl PretendFile {
         let length = self.seen.len();
         self.durable.truncate(self.shortest);
         resize(&mut self.durable, length);
-        self.shortest = length;
+        (self.shortest, self.has_grown) = (length, false);
         let mut lost = Vec::new();
         for number in std::mem::take(&mut self.dirty) {
             let bytes = sector(number, length);
@@ -85,7 +88,7 @@ impl PretendFile {
         }
         self.seen.clone_from(&self.durable);
         self.dirty.clear();
-        (self.shortest, self.handles) = (self.seen.len(), 0);
+        (self.shortest, self.has_grown, self.handles) = (self.seen.len(), false, 0);
     }
 
     fn tear(&mut self, rng: &mut Rng) {
@@ -94,7 +97,8 @@ impl PretendFile {
         }
         let (old, new) = (self.durable.len(), self.seen.len());
         if new > old {
-            resize(&mut self.durable, [old, new, new, rng.usize(old..=new)][rng.usize(..4)]);
+            let between = if self.has_grown { rng.usize(old..=new) } else { old };
+            resize(&mut self.durable, [old, new, new, between][rng.usize(..4)]);
         }
         let with_garbage = rng.bool();
         for &number in &self.dirty {

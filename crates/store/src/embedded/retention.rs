@@ -49,9 +49,14 @@ impl Sweep {
         self.front.arrival_us < self.cutoff_us || is_large && self.front.sequence < self.latest
     }
 
+    fn gone_from(&self, segment: SegmentId) -> Amount {
+        self.floor
+            .filter(|floor| floor.segment == segment)
+            .map_or(Amount::default(), |floor| floor.gone)
+    }
+
     fn pass(&mut self, segment: SegmentId, amount: Amount, until: u64, arrival_us: i64) {
-        let earlier = self.floor.filter(|floor| floor.segment == segment);
-        let mut gone = earlier.map_or(Amount::default(), |floor| floor.gone);
+        let mut gone = self.gone_from(segment);
         gone += amount;
         self.floor = Some(Floor { kept_from: until, dropped_until_us: arrival_us, segment, gone });
         self.front = Front { sequence: until, arrival_us };
@@ -60,7 +65,8 @@ impl Sweep {
     }
 
     fn pass_tally(&mut self, segment: SegmentId, tally: &Tally) {
-        let amount = kept(self.floor.as_ref(), segment, tally);
+        // Damaged events below the floor were never passed, and go now.
+        let amount = tally.amount - self.gone_from(segment);
         self.pass(segment, amount, tally.sequences.end, tally.last_arrival_us);
     }
 

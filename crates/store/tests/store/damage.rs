@@ -204,6 +204,19 @@ fn a_damaged_segment_is_neither_rewritten_nor_deleted() {
     assert!(check_disk(&disk).damage[0].to_string().contains("set aside"));
 }
 
+#[test]
+fn retention_counts_off_the_events_that_it_finds_damaged() {
+    let disk = disk_with(&sample().files);
+    let store = Open::on(&disk);
+    disk.flip(FIRST, 100, 1);
+    let event_bytes = store.holding(0).bytes / EVENTS as u64;
+    for events in (1..EVENTS as u64).rev() {
+        store.maintain(&limits(&[(0, limit(60, events * event_bytes))]));
+    }
+    assert_eq!((store.holding(0).events, store.events().len()), (1, 1));
+    assert_eq!(names_ending(&disk, ".damaged").len(), 1);
+}
+
 const TABLES_FILE: &str = "tables.redb";
 
 #[test]

@@ -14,3 +14,4 @@ mod folders;
 mod generate;
 mod support;
 mod twin;
+mod waiting;

@@ -77,7 +77,7 @@ impl Tables {
     }
 
     pub fn file_bytes(&self) -> u64 {
-        self.base().map_or(0, |base| base.backend().length())
+        self.layers.read().base.as_ref().map_or(0, |base| base.backend().length())
     }
 
     fn base(&self) -> Option<Arc<Base>> {
