@@ -3,13 +3,13 @@
 use super::Engine;
 use super::cache::Decoded;
 use super::folder::{File, SegmentId};
-use super::format::frame::{ENTRIES, Salt};
+use super::format::frame::{ENTRIES, SEGMENT_HEADER_BYTES, Salt, segment_header};
 use super::format::index::Block;
 use super::format::manifest::Floors;
 use super::format::piece::{Piece, Runs, each_piece};
 use super::log::{Segment, is_kept};
-use super::survey::Losses;
-use crate::{Entry, Fault, Page, Sieve};
+use super::survey::{BAD_HEADER, Losses};
+use crate::{Damage, Entry, Fault, Page, Sieve};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -205,14 +205,46 @@ impl Engine {
         }
         let damage = losses.finish(block.sequences.end);
         let lost = damage.iter().filter_map(|damage| damage.sequences.clone()).collect();
-        if !damage.is_empty() {
-            if let Some(segment) = self.log.write().segment_mut(*segment)
-                && !std::mem::replace(&mut segment.is_damaged, true)
-            {
-                self.is_manifest_due.store(true, Relaxed);
-            }
-            damage.into_iter().for_each(|damage| self.report(damage));
-        }
+        damage.into_iter().for_each(|damage| self.condemn(*segment, damage));
         Ok(lost)
+    }
+
+    /// Reads all of a sealed segment, so that damage is known before the file is given up.
+    pub fn verify(&self, segment: &Segment) {
+        let Segment { id, file: Some(file), index, is_damaged: false, .. } = segment else {
+            return;
+        };
+        let damage = |bytes, cause: &str| self.folder.damage(&id.log_name(), bytes, cause);
+        let read_all = || {
+            if index.length > 0 && file.read(0..SEGMENT_HEADER_BYTES)? != segment_header(*id) {
+                self.condemn(*id, damage(Some(0..SEGMENT_HEADER_BYTES), BAD_HEADER));
+            }
+            // Each block is widened to take in the edits before it.
+            let ends = index.blocks.iter().map(|block| (block.bytes.end, block.sequences.end));
+            let (mut offset, mut sequence) = (SEGMENT_HEADER_BYTES, index.sequences.start);
+            for (end, until) in ends.chain([(index.length, index.sequences.end)]) {
+                let (bytes, sequences) = (offset..end.max(offset), sequence..until);
+                let block = Block { bytes, sequences, last_arrival_us: 0 };
+                self.each_piece(
+                    &Located { segment: *id, file: file.clone(), block },
+                    |_| Some(()),
+                )?;
+                (offset, sequence) = (end, until);
+            }
+            Ok::<_, Fault>(())
+        };
+        if let Err(fault) = read_all() {
+            self.condemn(*id, damage(None, &fault.to_string()));
+        }
+    }
+
+    /// Reports damage, and sees that the segment is never rewritten or deleted.
+    fn condemn(&self, id: SegmentId, damage: Damage) {
+        if let Some(segment) = self.log.write().segment_mut(id)
+            && !std::mem::replace(&mut segment.is_damaged, true)
+        {
+            self.is_manifest_due.store(true, Relaxed);
+        }
+        self.report(damage);
     }
 }

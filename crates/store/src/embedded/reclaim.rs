@@ -15,6 +15,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// Each is read first, so many at once would hold up the rest of maintenance.
+const DELETIONS_MAX: usize = 4;
+
 /// Whether no channel would still keep the events that damage took, whichever they were of.
 fn is_outlived(log: &Log, segment: &Segment, now_us: i64, retentions: &Retentions) -> bool {
     let ages = retentions.by_channel.values().map(|retention| retention.age);
@@ -73,9 +76,11 @@ impl Engine {
                 && (!segment.is_damaged || is_outlived(&log, segment, now_us, retentions))
         };
         let dead: Vec<_> =
-            log.sealed().iter().filter(is_dead).map(|it| (it.id, it.is_damaged)).collect();
+            log.sealed().iter().filter(is_dead).take(DELETIONS_MAX).cloned().collect();
         drop(log);
-        for (id, is_damaged) in dead {
+        for segment in dead {
+            self.verify(&segment);
+            let Segment { id, is_damaged, .. } = segment;
             if is_damaged {
                 self.folder.set_aside(&id.log_name())?;
             }
@@ -148,6 +153,10 @@ impl Engine {
         let (mut gist, frame_bytes) =
             (Gist::new(self.options.segment_bytes), self.options.frame_bytes);
         let is_sound = |log: &Log| !log.segments[group.clone()].iter().any(|it| it.is_damaged);
+        old.iter().for_each(|segment| self.verify(segment));
+        if !is_sound(&self.log.read()) {
+            return Ok(());
+        }
         let (file, (length, frames)) = self.folder.place(&id.log_name(), |file| {
             file.write(0, &frame::segment_header(id))?;
             let (start, mut buffer) = ((file, SEGMENT_HEADER_BYTES), Vec::new());

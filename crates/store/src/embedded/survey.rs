@@ -15,6 +15,8 @@ use crate::{Damage, End, Fault};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub const BAD_HEADER: &str = "its header is not what was written";
+
 /// Works out which sequences lay in damaged bytes, from the good pieces on either side.
 #[derive(Debug)]
 pub struct Losses<'a> {
@@ -103,7 +105,7 @@ impl Survey<'_> {
 
         let mut losses = Losses::new(self.file, self.sequences.start);
         if length > 0 && header != frame::segment_header(self.id) {
-            losses.note(0..SEGMENT_HEADER_BYTES, "its header is not what was written", false);
+            losses.note(0..SEGMENT_HEADER_BYTES, BAD_HEADER, false);
         }
         let mut index = Index::empty(length, self.sequences.start);
         let (mut gist, mut runs) = (Gist::new(self.options.segment_bytes), Runs::new(0));

@@ -217,6 +217,21 @@ fn retention_counts_off_the_events_that_it_finds_damaged() {
     assert_eq!(names_ending(&disk, ".damaged").len(), 1);
 }
 
+#[test]
+fn damage_that_no_reader_met_is_found_before_its_segment_goes() {
+    let sample = sample();
+    for offset in [3, 100, sample.files[FIRST].len() as u64 - 1] {
+        let disk = disk_with(&sample.files);
+        disk.flip(FIRST, offset, 1);
+        let mut store = Open::on(&disk);
+        store.now_us += 100_000_000;
+        let all_old = Retentions { otherwise: limit(1, 0), ..limits(&[]) };
+        (0..2).for_each(|_| store.maintain(&all_old));
+        assert!(points_at(&store.damage(), FIRST, offset));
+        assert_eq!(names_ending(&disk, ".damaged"), [format!("{FIRST}.damaged")]);
+    }
+}
+
 const TABLES_FILE: &str = "tables.redb";
 
 #[test]
