@@ -148,15 +148,14 @@ impl Connection<'_> {
         let mut turn_bytes = 0;
         loop {
             let request = message.ok_or(None)?.map_err(|fault| farewell_for(&fault))?;
-            match &request {
-                Message::Binary(bytes) => self.binary(bytes),
-                Message::Text(text) => {
-                    // A request that had to wait ends the turn, so that no answer waits for many.
-                    if !without_waiting(self.text(text)).await {
-                        return Ok(());
-                    }
+            if let Message::Binary(bytes) = &request {
+                self.binary(bytes);
+            } else if let Message::Text(text) = &request {
+                let has_waited = !without_waiting(self.text(text)).await;
+                // That ends the turn, so that no answer is held up by many such waits.
+                if has_waited {
+                    return Ok(());
                 }
-                _ => {}
             }
             turn_bytes += request.len() + MESSAGE_BYTES;
             if turn_bytes >= TURN_BYTES {

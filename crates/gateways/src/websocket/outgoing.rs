@@ -82,14 +82,18 @@ impl Outgoing {
     /// Takes the events that are ready now, up to a bound, whether or not the last have been sent.
     pub fn push_ready_events(&mut self, session: &mut Session) {
         const WRITES_MAX: usize = 8;
-        let before = self.messages.len();
         for _ in 0..WRITES_MAX {
             if tokio::task::unconstrained(session.ready()).now_or_never() != Some(true) {
                 break;
             }
             self.push_events(session);
         }
-        // A request caused them, so they count toward what a client's requests may pile up.
+    }
+
+    /// The same for a request, so they count toward what a client's requests may pile up.
+    pub fn push_requested_events(&mut self, session: &mut Session) {
+        let before = self.messages.len();
+        self.push_ready_events(session);
         self.answers_bytes += self.messages.range(before..).map(Message::len).sum::<usize>();
     }
 

@@ -82,7 +82,7 @@ impl Connection<'_> {
         fields.finish()?;
         if !self.consumers.remove(id) {
             // A client that publishes and then unsubscribes expects the event that it caused.
-            self.outgoing.push_ready_events(&mut self.session);
+            self.outgoing.push_requested_events(&mut self.session);
             self.session.unsubscribe(id)?;
         }
         Ok(())
