@@ -48,6 +48,20 @@ impl Selection {
         Sieve { topic_prefix, attributes: conditions.iter().filter_map(given_attribute).collect() }
     }
 
+    /// Whether its topic can be `prefix`, or lie below it.
+    pub(crate) fn may_select_under(&self, prefix: &str) -> bool {
+        let mut levels = self.pattern.levels();
+        for given in prefix.split('/') {
+            match levels.next() {
+                Some(Level::Exactly(text)) if text == given => {}
+                Some(Level::Exactly(_)) | None => return false,
+                Some(Level::One) => {}
+                Some(Level::Any) => break,
+            }
+        }
+        true
+    }
+
     /// The levels before the first wildcard, and whether there is one.
     pub(crate) fn fixed_prefix(&self) -> (String, bool) {
         let fixed = self.pattern.levels().map_while(|level| match level {

@@ -162,7 +162,7 @@ impl Catalogue {
         let mut sources: Vec<&ChannelRow> = channels
             .rows
             .iter()
-            .filter(|(prefix, _)| is_below(prefix))
+            .filter(|(prefix, _)| is_below(prefix) && wanted.may_select_under(prefix))
             .map(|(_, row)| row)
             .collect();
         for (_, row) in channels.covering(&fixed) {
