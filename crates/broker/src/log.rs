@@ -147,9 +147,13 @@ pub(crate) struct Floors {
 
 impl Floors {
     pub fn is_gone(&self, channel: ChannelId, sequence: u64) -> bool {
+        sequence < self.kept_from(channel)
+    }
+
+    pub fn kept_from(&self, channel: ChannelId) -> u64 {
         match channel {
-            VOLATILE => sequence < self.volatile,
-            _ => self.stored.get(&channel).is_some_and(|held| sequence < held.kept_from),
+            VOLATILE => self.volatile,
+            _ => self.stored.get(&channel).map_or(0, |held| held.kept_from),
         }
     }
 
