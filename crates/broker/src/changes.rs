@@ -1,7 +1,9 @@
-//! The thread that changes the index for live subscriptions. A change waits for publishers that are in mid-batch, so it is
-//! kept off the threads that carry events, and all that are waiting are made together.
+//! The thread that changes the index for live subscriptions. A change waits for publishers that
+//! are in mid-batch, so it is kept off the threads that carry events, and all that are waiting are
+//! made together.
 
 use crate::commit::{Fence, Member};
+use crate::session::presence;
 use crate::{Core, Selection};
 use hashbrown::HashMap;
 use std::sync::mpsc;
@@ -30,6 +32,11 @@ pub(crate) enum Change {
     Close {
         slot: u32,
     },
+    /// Tells of the end of more subscriptions than a connection's own thread should.
+    Left {
+        connection: u64,
+        selections: Vec<Selection>,
+    },
 }
 
 /// Ends with the last sender.
@@ -56,6 +63,7 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     // Publishers hold their snapshot until they have staged, and the change has waited for the old
     // snapshots. So each event that is staged from now on is matched with what was just added.
     let (mut replaced, mut wakers, mut detached) = (Vec::new(), Vec::new(), Vec::new());
+    let mut left = Vec::new();
     let mut commit = core.commit.lock();
     for change in group {
         match change {
@@ -69,6 +77,7 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
             }
             Change::Remove(_) => {}
             Change::Close { slot } => detached.push(commit.outboxes.detach(slot)),
+            Change::Left { connection, selections } => left.push((connection, selections)),
         }
     }
     if !commit.release_if_free(core, &mut wakers) {
@@ -78,6 +87,9 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     wakers.into_iter().for_each(Waker::wake);
     if !replaced.is_empty() {
         core.index.change(|editor| replaced.iter().for_each(|change| terms.edit(editor, change)));
+    }
+    for (connection, selections) in left {
+        presence::left(core, connection, &selections);
     }
 }
 
@@ -99,6 +111,7 @@ impl Terms {
                     editor.remove(term, member.into());
                 }
             }
+            Change::Left { .. } => {}
             Change::Close { slot } => {
                 for (version, term) in self.0.remove(&slot).unwrap_or_default() {
                     editor.remove(term, Member { slot, version }.into());

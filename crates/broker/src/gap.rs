@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 pub(crate) const TOPIC: &str = "$tidings/gap";
 pub(crate) const TYPE: &str = "tidings.gap";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Gap {
     /// A live subscriber fell behind, and missed exactly this many.
     Slow(u64),
@@ -19,6 +19,16 @@ pub(crate) enum Gap {
 }
 
 impl Gap {
+    /// The same kind of gap for so many events, if it is a kind that has a count.
+    pub fn counting(self, count: u64) -> Self {
+        match self {
+            Self::Slow(_) => Self::Slow(count),
+            Self::Missed(_) => Self::Missed(count),
+            Self::Expired(_) => Self::Expired(count),
+            uncounted => uncounted,
+        }
+    }
+
     pub fn data(self) -> Value {
         let (reason, count) = match self {
             Self::Slow(count) => ("slow", Some(count)),

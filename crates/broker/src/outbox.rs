@@ -1,27 +1,33 @@
-//! Where publishers leave events for one session. They never wait here: once the queue is full, they
-//! only count what the session is owed, until it has caught up from the log.
+//! Where publishers leave events for one session, each priority apart. They never wait here: once a
+//! queue is full, they only count what the session is owed, until it has caught up from the log.
 
-use crate::backlog::{Backlog, Counts};
+use crate::backlog::{Backlog, Counts, Owed};
 use crate::limits::QUEUE_BYTES_MAX;
 use crate::parcel::{Hit, Parcel};
-use hashbrown::HashSet;
+use crate::session::presence::Cause;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
+use tidings_store::Priority;
 
 /// Parcels in order, and their hits.
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    /// Each with where its hits are.
+    /// Each with where its hits are, of which there is at least one.
     pub parcels: VecDeque<(Arc<Parcel>, Range<usize>)>,
     pub hits: Vec<Hit>,
 }
 
 impl Queue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty()
+    }
+
     pub fn push(&mut self, parcel: Arc<Parcel>, hits: &[Hit]) {
-        if self.parcels.is_empty() {
+        if self.is_empty() {
             self.hits.clear();
         }
         let start = self.hits.len();
@@ -29,42 +35,74 @@ impl Queue {
         self.parcels.push_back((parcel, start..self.hits.len()));
     }
 
+    /// The first parcel, and what is left of its hits.
+    #[inline]
+    pub fn front(&self) -> Option<(&Parcel, &[Hit])> {
+        self.parcels.front().map(|(parcel, range)| (&**parcel, &self.hits[range.clone()]))
+    }
+
+    /// The sequence of the first event.
+    #[inline]
+    pub fn first(&self) -> Option<u64> {
+        self.front().map(|(parcel, hits)| parcel.entry.sequence + u64::from(hits[0].index))
+    }
+
+    /// Removes so many hits of the first parcel.
+    #[inline]
+    pub fn advance(&mut self, hits: usize) {
+        self.parcels.pop_front_if(|(_, range)| {
+            range.start += hits;
+            range.start == range.end
+        });
+    }
+
     /// Gives back the room of a burst, so that an idle session is small.
     pub fn shrink(&mut self) {
         const IDLE_HITS_MAX: usize = 1024;
-        if self.parcels.is_empty() && self.hits.capacity() > IDLE_HITS_MAX {
+        if self.is_empty() && self.hits.capacity() > IDLE_HITS_MAX {
             *self = Self::default();
         }
     }
 }
 
+/// The events of one priority that the session has not collected.
+#[derive(Debug, Default)]
+pub(crate) struct Waiting {
+    pub priority: Priority,
+    pub queue: Queue,
+    pub queue_bytes: usize,
+    /// What comes after the queue. While there is any, nothing joins the queue.
+    pub backlog: Backlog,
+}
+
 #[derive(Debug, Default)]
 struct State {
-    queue: Queue,
-    queue_bytes: usize,
-    /// What comes after the queue. While there is any, nothing joins the queue.
-    backlog: Backlog,
-    /// The versions that have started and not ended, whose events a backlog counts.
-    counted: HashSet<u32>,
+    /// For each priority that the session has had, in the order of their first events.
+    waiting: Vec<Waiting>,
+    owed: Owed,
     waker: Option<Waker>,
     closed: bool,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Outbox(Mutex<State>);
+#[derive(Debug)]
+pub(crate) struct Outbox {
+    pub connection: u64,
+    state: Mutex<State>,
+}
 
 /// What a session has to do next.
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Next {
-    /// Hand out the queue that it was just given.
-    Queue,
-    /// Find its events among these sequences of the log.
-    Log(Range<u64>),
+    Work,
     Wait,
     End,
 }
 
 impl Outbox {
+    pub fn new(connection: u64) -> Self {
+        Self { connection, state: Mutex::default() }
+    }
+
     /// Takes the session's part of a parcel: `hits`, and `unlisted` ones that were only counted.
     /// Gives the session's waker, and whether this is what made it fall behind.
     pub fn offer(
@@ -74,63 +112,69 @@ impl Outbox {
         hits: &[Hit],
         unlisted: &Counts,
     ) -> (Option<Waker>, bool) {
-        let state = &mut *self.0.lock();
+        let others = Cause::of(&parcel.entry, self.connection).map(|cause| {
+            hits.iter().copied().filter(|hit| !cause.is(hit.version)).collect::<Vec<_>>()
+        });
+        if others.as_ref().is_some_and(Vec::is_empty) {
+            return (None, false);
+        }
+        let hits = others.as_deref().unwrap_or(hits);
+        let State { waiting, owed, waker, .. } = &mut *self.state.lock();
+        let priority = parcel.entry.terms.priority;
+        let at = waiting.iter().position(|one| one.priority == priority).unwrap_or_else(|| {
+            waiting.reserve_exact(1);
+            waiting.push(Waiting { priority, ..Waiting::default() });
+            waiting.len() - 1
+        });
+        let Waiting { queue, queue_bytes, backlog, .. } = &mut waiting[at];
         let bytes = parcel.size_bytes() + size_of_val(hits);
         // The log holds the latest batch anyway, so an empty queue can take one of any size.
-        let needed =
-            if state.queue_bytes == 0 { size_of_val(hits) } else { state.queue_bytes + bytes };
-        let was_behind = !state.backlog.is_empty();
+        let needed = if *queue_bytes == 0 { size_of_val(hits) } else { *queue_bytes + bytes };
+        let was_behind = !backlog.is_empty();
         let fits = !was_behind && unlisted.is_empty() && needed <= QUEUE_BYTES_MAX;
         if fits {
-            state.queue.push(Arc::clone(parcel), hits);
-            state.queue_bytes += bytes;
+            queue.push(Arc::clone(parcel), hits);
+            *queue_bytes += bytes;
         } else {
-            let listed = hits.iter().map(|hit| (hit.version, 1));
-            let all = listed.chain(unlisted.iter().map(|(version, count)| (*version, *count)));
-            state.backlog.add(
-                &parcel.entry,
-                offset_bytes,
-                all.filter(|(version, _)| state.counted.contains(version)),
-            );
+            backlog.add(&parcel.entry, offset_bytes, hits, unlisted, owed);
         }
-        (state.waker.take(), !fits && !was_behind)
+        (waker.take(), !fits && !was_behind)
     }
 
-    /// Swaps the queue for `drained` if there is anything in it. With nothing to do, `waker` is kept.
-    pub fn next(&self, drained: &mut Queue, waker: &Waker) -> Next {
-        let state = &mut *self.0.lock();
-        if !state.queue.parcels.is_empty() {
-            std::mem::swap(&mut state.queue, drained);
-            state.queue_bytes = 0;
-            Next::Queue
-        } else if let Some(sequences) = state.backlog.front() {
-            Next::Log(sequences)
+    /// Lets `collect` take from all priorities at one moment. It gives whether the session now has
+    /// anything to do. If not, `waker` is kept.
+    pub fn collect(&self, waker: &Waker, collect: impl FnOnce(&mut [Waiting]) -> bool) -> Next {
+        let state = &mut *self.state.lock();
+        if collect(&mut state.waiting) {
+            Next::Work
         } else if state.closed {
             Next::End
         } else {
             state.waker = Some(waker.clone());
-            state.queue.shrink();
+            state.waiting.iter_mut().for_each(|waiting| waiting.queue.shrink());
             Next::Wait
         }
     }
 
-    pub fn with_backlog<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
-        change(&mut self.0.lock().backlog)
+    /// Says, before it starts, that a version's filter reads state.
+    pub fn pin(&self, version: u32) {
+        self.state.lock().owed.pinned.insert(version);
     }
 
     /// Called under the commit lock, so that it falls between two batches.
     pub fn start_counting(&self, version: u32, instead_of: Option<u32>) {
-        let counted = &mut self.0.lock().counted;
-        counted.insert(version);
-        instead_of.map(|old| counted.remove(&old));
+        self.state.lock().owed.counted.insert(version);
+        instead_of.into_iter().for_each(|old| self.stop_counting(old));
     }
 
     pub fn stop_counting(&self, version: u32) {
-        self.0.lock().counted.remove(&version);
+        let owed = &mut self.state.lock().owed;
+        owed.counted.remove(&version);
+        owed.pinned.remove(&version);
     }
 
     pub fn close(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.closed = true;
         state.waker.take().into_iter().for_each(Waker::wake);
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 use tidings_event::cloudevents::Writer;
-use tidings_event::{Batch, Event, Stamp};
+use tidings_event::{Batch, Event, Origin, Stamp};
 use tidings_store::Entry;
 
 /// About what an envelope adds to an event in JSON.
@@ -32,13 +32,26 @@ type Lines = Box<[OnceLock<Box<[u8]>>]>;
 pub(crate) struct Parcel {
     pub entry: Arc<Entry>,
     pub source: Source,
+    /// In place of the entry's, if its events' positions are not plain.
+    origin: Option<Box<Origin>>,
     /// Each event as JSON, from the first session that needed it. The log doesn't keep this.
     lines: OnceLock<Lines>,
 }
 
 impl Parcel {
     pub fn new(entry: Arc<Entry>, source: Source) -> Arc<Self> {
-        Arc::new(Self { entry, source, lines: OnceLock::new() })
+        Self::with_prefix(entry, source, None)
+    }
+
+    /// `prefix` is that of its events' positions.
+    pub fn with_prefix(entry: Arc<Entry>, source: Source, prefix: Option<String>) -> Arc<Self> {
+        let origin = prefix.map(|prefix| Box::new(origin_with(&entry, prefix)));
+        Arc::new(Self { entry, source, origin, lines: OnceLock::new() })
+    }
+
+    #[inline]
+    pub fn origin(&self) -> &Origin {
+        self.origin.as_deref().unwrap_or(&self.entry.run.origin)
     }
 
     fn is_shared(&self) -> bool {
@@ -52,6 +65,12 @@ impl Parcel {
     }
 }
 
+/// An entry's origin, with other positions.
+pub(crate) fn origin_with(entry: &Entry, position_prefix: String) -> Origin {
+    let Origin { source, id_prefix, .. } = &entry.run.origin;
+    Origin { source: source.clone(), id_prefix: id_prefix.clone(), position_prefix }
+}
+
 /// Events that don't come through a session: from a pull, of state, or looked up.
 #[derive(Debug, Default)]
 pub struct Events {
@@ -62,7 +81,7 @@ impl Events {
     /// Adds all the events of an entry.
     pub(crate) fn push(&mut self, entry: Entry) {
         let (entry, source) = (Arc::new(entry), Source::Log);
-        self.parcels.push(Parcel { entry, source, lines: OnceLock::new() });
+        self.parcels.push(Parcel { entry, source, origin: None, lines: OnceLock::new() });
     }
 
     /// Adds one event of an entry.
@@ -85,6 +104,7 @@ impl Events {
         self.parcels.iter().flat_map(move |parcel| {
             (0..parcel.entry.batch.len()).map(move |index| Delivery {
                 parcel,
+                origin: parcel.origin(),
                 index,
                 subscriptions,
             })
@@ -103,6 +123,8 @@ pub(crate) fn recut(entry: &Entry, index: usize, batch: Batch) -> Entry {
 #[derive(Debug, Clone, Copy)]
 pub struct Delivery<'a> {
     pub(crate) parcel: &'a Parcel,
+    /// The parcel's, unless the session's priorities are out of step.
+    pub(crate) origin: &'a Origin,
     /// The event's place in [`Self::batch`].
     pub index: usize,
     /// At least one.
@@ -118,7 +140,7 @@ impl<'a> Delivery<'a> {
     /// The stamp of the batch's first event.
     #[inline]
     pub fn batch_stamp(&self) -> Stamp<'a> {
-        self.parcel.entry.stamp()
+        Stamp { origin: self.origin, ..self.parcel.entry.stamp() }
     }
 
     pub fn event(&self) -> Event<'a> {
@@ -134,9 +156,10 @@ impl<'a> Delivery<'a> {
         self.parcel.source == Source::Gap
     }
 
-    /// Appends the event as a structured CloudEvent, which is encoded once for all sessions.
+    /// Appends the event as a structured CloudEvent, which is encoded once for all the sessions
+    /// that give it the plain position.
     pub fn write_json(&self, writer: &mut Writer, out: &mut Vec<u8>) {
-        if !self.parcel.is_shared() {
+        if !self.parcel.is_shared() || !std::ptr::eq(self.origin, &self.parcel.entry.run.origin) {
             return writer.write(&self.event(), &self.stamp(), out);
         }
         let lines = self

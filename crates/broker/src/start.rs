@@ -2,10 +2,11 @@
 
 use crate::gap::Gap;
 use crate::log::VOLATILE;
+use crate::loss::{self, Cuts};
+use crate::position::{self, Position};
 use crate::{Core, Error, Selection, units};
 use std::str::FromStr;
 use tidings_event::time::{SignedDuration, Timestamp, parse_duration, parse_instant};
-use tidings_store::Holding;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Start {
@@ -19,6 +20,16 @@ pub enum Start {
         incarnation: u64,
         sequence: u64,
     },
+    /// After an event that came out of its turn: a sequence for each priority, the lowest first.
+    AfterEach {
+        incarnation: u64,
+        sequences: [u64; 4],
+    },
+    /// Where a stream from [`Self::Earliest`] began, when `mark` stood for what had been dropped.
+    Kept {
+        incarnation: u64,
+        mark: u64,
+    },
     /// The current state, and then live events.
     State,
 }
@@ -27,19 +38,13 @@ impl FromStr for Start {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let position = || {
-            let (incarnation, sequence) = text.strip_prefix('p')?.split_once('.')?;
-            let incarnation =
-                u64::from_str_radix(incarnation, 16).ok().filter(|_| incarnation.len() == 16)?;
-            Some(Self::After { incarnation, sequence: sequence.parse().ok()? })
-        };
         let word = match text {
             "now" => Some(Self::Now),
             "earliest" => Some(Self::Earliest),
             "state" => Some(Self::State),
             _ => None,
         };
-        word.or_else(position)
+        word.or_else(|| position::parse(text))
             .or_else(|| parse_duration(text).map(Self::Ago))
             .or_else(|| parse_instant(text).map(Self::Time))
             .ok_or_else(|| {
@@ -52,7 +57,7 @@ impl FromStr for Start {
     }
 }
 
-/// The beginning of a replay.
+/// The beginning of a replay, for a reader that keeps no cursors.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Beginning {
     /// At least 1.
@@ -61,59 +66,119 @@ pub(crate) struct Beginning {
     pub gap: Option<Gap>,
 }
 
+/// The beginning of a session's replay.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// By priority, the last sequence that is not wanted.
+    pub after: [u64; 4],
+    /// Comes first, since it has no place among the events.
+    pub gap: Option<Gap>,
+    /// What had been dropped, if the reader asked only for what is kept.
+    pub known: Cuts,
+}
+
+impl Plan {
+    fn after(sequence: u64) -> Self {
+        Self { after: [sequence; 4], ..Self::default() }
+    }
+
+    fn earliest(core: &Core, wanted: &Selection) -> Self {
+        Self { known: loss::cuts(core, wanted, 1), ..Self::default() }
+    }
+
+    /// Finds the sequence from which a replay meets just the events and the gaps since a time.
+    fn since(core: &Core, wanted: &Selection, time_us: i64) -> Result<Self, Error> {
+        let (mut first, mut latest) = (core.log.seek(time_us)?.max(1), u64::MAX);
+        let mut cut = loss::dropped_from(core, 1);
+        core.catalogue.retain_sources(&mut cut, wanted, |_, made_us| made_us <= time_us);
+        cut.retain(|channel, held| {
+            // Nothing recorded when the last run's last volatile event arrived.
+            let restart_us = (*channel == VOLATILE).then_some(core.started_us);
+            let is_cut = held.dropped_until_us.max(restart_us) >= Some(time_us);
+            match is_cut {
+                true => latest = latest.min(held.kept_from - 1),
+                false => first = first.max(held.kept_from),
+            }
+            is_cut
+        });
+        let first = first.min(latest);
+        let gap = loss::gap(core, cut.into_keys());
+        let gap = gap.filter(|_| loss_from(core, wanted, first).is_none());
+        Ok(Self { gap, ..Self::after(first - 1) })
+    }
+
+    /// The first sequence to look at.
+    pub fn first(&self) -> u64 {
+        self.after.into_iter().min().unwrap_or(0) + 1
+    }
+
+    fn mark(&self) -> u64 {
+        self.known.iter().fold(0, |sum, (_, kept_from)| sum.wrapping_add(*kept_from))
+    }
+
+    /// The position of a replay that has come as far as `sequence`.
+    pub fn position(&self, core: &Core, sequence: u64) -> Position {
+        if sequence == 0 && !self.known.is_empty() {
+            return Position::of_earliest(core, self.mark());
+        }
+        let cursors = self.after.map(|after| (after > sequence).then_some(after));
+        Position::of_cursors(core, cursors, sequence)
+    }
+}
+
 impl Start {
-    /// `None` if nothing is to be replayed.
+    /// That of the store which gave the position, if this is one.
+    pub(crate) fn incarnation(self) -> Option<u64> {
+        match self {
+            Self::After { incarnation, .. }
+            | Self::AfterEach { incarnation, .. }
+            | Self::Kept { incarnation, .. } => Some(incarnation),
+            _ => None,
+        }
+    }
+
+    /// `None` if the log is not to be replayed.
+    pub(crate) fn plan(self, core: &Core, wanted: &Selection) -> Result<Option<Plan>, Error> {
+        if self.incarnation().is_some_and(|given| given != core.run.incarnation) {
+            return Ok(Some(Plan { gap: Some(Gap::Restart), ..Plan::earliest(core, wanted) }));
+        }
+        let plan = match self {
+            Self::Now | Self::State => return Ok(None),
+            Self::Earliest => Plan::earliest(core, wanted),
+            Self::Kept { mark, .. } => Some(Plan::earliest(core, wanted))
+                .filter(|plan| plan.mark() == mark)
+                .unwrap_or_default(),
+            Self::Ago(duration) => {
+                let ago_us = duration.as_micros().try_into().unwrap_or(i64::MAX);
+                Plan::since(core, wanted, core.now_us().saturating_sub(ago_us))?
+            }
+            Self::Time(time) => Plan::since(core, wanted, time.as_microsecond())?,
+            Self::After { sequence, .. } => Plan::after(sequence),
+            Self::AfterEach { sequences, .. } => Plan { after: sequences, ..Plan::default() },
+        };
+        let present = core.log.released();
+        if self.incarnation().is_some() && plan.after.iter().any(|after| *after >= present) {
+            let detail = "no event has that position yet; give one that an event had";
+            return Err(Error::Request(detail.into()));
+        }
+        Ok(Some(plan))
+    }
+
+    /// `None` if nothing is to be replayed. Of several cursors, it takes the lowest.
     pub(crate) fn locate(
         self,
         core: &Core,
         wanted: &Selection,
     ) -> Result<Option<Beginning>, Error> {
-        let since = |time_us: i64| {
-            let is_cut = |held: &Holding| held.dropped_until_us.is_some_and(|at| at >= time_us);
-            let gap = loss(core, wanted, is_cut, |_, made_us| made_us <= time_us);
-            Ok::<_, Error>(Beginning { sequence: core.log.seek(time_us)?.max(1), gap })
-        };
-        Ok(Some(match self {
-            Self::Now | Self::State => return Ok(None),
-            Self::Earliest => Beginning { sequence: 1, gap: None },
-            Self::Ago(duration) => {
-                let ago_us = duration.as_micros().try_into().unwrap_or(i64::MAX);
-                since(core.now_us().saturating_sub(ago_us))?
-            }
-            Self::Time(time) => since(time.as_microsecond())?,
-            Self::After { incarnation, .. } if incarnation != core.run.incarnation => {
-                Beginning { sequence: 1, gap: Some(Gap::Restart) }
-            }
-            Self::After { sequence, .. } if sequence >= core.log.released() => {
-                let detail = "no event has that position yet; give one that an event had";
-                return Err(Error::Request(detail.into()));
-            }
-            Self::After { sequence, .. } => {
-                Beginning { sequence: sequence + 1, gap: loss_from(core, wanted, sequence + 1) }
-            }
+        Ok(self.plan(core, wanted)?.map(|plan| {
+            let sequence = plan.first();
+            let loss = || loss_from(core, wanted, sequence).filter(|_| plan.known.is_empty());
+            Beginning { sequence, gap: plan.gap.or_else(loss) }
         }))
     }
 }
 
 /// Whether wanted events from `sequence` on may have gone.
 pub(crate) fn loss_from(core: &Core, wanted: &Selection, sequence: u64) -> Option<Gap> {
-    loss(core, wanted, |held| held.kept_from > sequence, |made, _| made <= sequence)
-}
-
-/// `predates` says, of the sequence and time at which a channel took over its topics, whether that
-/// was before all the wanted events.
-fn loss(
-    core: &Core,
-    wanted: &Selection,
-    is_cut: impl Fn(&Holding) -> bool,
-    predates: impl Fn(u64, i64) -> bool,
-) -> Option<Gap> {
-    let mut cut = core.log.holdings();
-    cut.retain(|_, held| is_cut(held));
-    if cut.is_empty() {
-        return None;
-    }
-    core.catalogue.retain_sources(&mut cut, wanted, predates);
-    let is_restart = cut.keys().eq([&VOLATILE]) && !core.log.has_dropped_volatile();
-    (!cut.is_empty()).then_some(if is_restart { Gap::Restart } else { Gap::Retention })
+    loss::gap(core, loss::cuts(core, wanted, sequence).into_iter().map(|(channel, _)| channel))
 }

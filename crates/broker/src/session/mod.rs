@@ -4,21 +4,30 @@
 //! on. That is what makes starting, changing and catching up exact: whichever way an event comes,
 //! live or from the log, exactly one version of a subscription decides on it.
 
+mod catch_up;
 mod feed;
+mod lanes;
+pub(crate) mod presence;
+mod replay;
 mod scan;
+mod take;
+mod tally;
 mod versions;
 
 use crate::changes::Change;
 use crate::commit::Member;
-use crate::gap::Gap;
 use crate::limits::SUBSCRIPTIONS_MAX;
 use crate::outbox::{Outbox, Queue};
-use crate::start::Beginning;
+use crate::position::Position;
+use crate::start::Plan;
 use crate::{Broker, Error, Selection, Start};
+use lanes::Lanes;
+use replay::Replay;
 use scan::Scanner;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
+use tally::Tally;
+use tidings_store::position_prefix;
 use tokio::sync::oneshot;
 use versions::Versions;
 
@@ -29,44 +38,39 @@ pub struct Session {
     slot: u32,
     outbox: Arc<Outbox>,
     versions: Versions,
-    /// What is being handed out.
-    queue: Queue,
-    /// These come before anything more from the outbox.
+    /// These are handed out before anything else.
+    gaps: Queue,
+    tally: Option<Box<Tally>>,
+    /// These come before any more live events.
     replays: VecDeque<Replay>,
-    /// For the first of `replays`, and for the backlog. They exist only while they are needed.
-    replay_scanner: Option<Box<Scanner>>,
-    backlog_scanner: Option<Box<Scanner>>,
+    /// What the first of `replays` has found.
+    replayed: Queue,
+    lanes: Lanes,
+    /// For the backlog. It exists only while it is needed.
+    scanner: Option<Box<Scanner>>,
     /// It ends after its replays.
     is_finite: bool,
     /// The subscriptions of the event being handed out.
     recipients: Vec<u32>,
 }
 
-/// The past that one subscription asked for.
-#[derive(Debug)]
-struct Replay {
-    version: u32,
-    sequences: Range<u64>,
-    /// Comes first.
-    gap: Option<Gap>,
-}
-
 impl Session {
     pub(crate) fn open(broker: Broker) -> Self {
-        let outbox = Arc::new(Outbox::default());
+        let outbox = Arc::new(Outbox::new(broker.core.take_connection()));
         let slot = broker.core.commit.lock().outboxes.attach(Arc::clone(&outbox));
         broker.core.metrics.sessions.inc();
-        let (versions, queue, replays, recipients) = Default::default();
-        let (replay_scanner, backlog_scanner) = (None, None);
+        let (versions, gaps, replays, replayed, lanes, recipients) = Default::default();
         Self {
             broker,
             slot,
             outbox,
             versions,
-            queue,
+            gaps,
+            tally: None,
             replays,
-            replay_scanner,
-            backlog_scanner,
+            replayed,
+            lanes,
+            scanner: None,
             is_finite: false,
             recipients,
         }
@@ -83,10 +87,11 @@ impl Session {
         if self.versions.selection(id).is_some() {
             return Err(Error::SubscriptionExists(id));
         }
-        let beginning = start.locate(&self.broker.core, &selection)?;
-        let (version, live_from) = self.add(id, selection, None).await?;
+        let plan = start.plan(&self.broker.core, &selection)?;
+        let (version, live_from) = self.add(id, selection.clone(), None).await?;
         self.broker.core.metrics.subscriptions.inc();
-        Ok(self.plan_replay(version, beginning, live_from))
+        presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
+        Ok(self.begin(version, start, plan, live_from))
     }
 
     /// Makes this a session of past events only, which ends at the present.
@@ -96,13 +101,13 @@ impl Session {
         selection: Selection,
         start: Start,
     ) -> Result<String, Error> {
-        let beginning = start.locate(&self.broker.core, &selection)?;
+        let plan = start.plan(&self.broker.core, &selection)?;
         let present = self.broker.core.log.released();
         let version = self.versions.reserve();
         self.versions.start(version, id, selection, present);
         self.is_finite = true;
         self.broker.core.metrics.subscriptions.inc();
-        Ok(self.plan_replay(version, beginning, present))
+        Ok(self.begin(version, start, plan, present))
     }
 
     pub fn selection(&self, id: u32) -> Result<Selection, Error> {
@@ -122,10 +127,21 @@ impl Session {
 
     /// Ends a subscription. None of its events is handed out afterwards.
     pub fn unsubscribe(&mut self, id: u32) -> Result<(), Error> {
-        let (version, _) = self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
+        let (version, selection) =
+            self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
+        if !self.is_finite {
+            presence::left(
+                &self.broker.core,
+                self.outbox.connection,
+                std::slice::from_ref(selection),
+            );
+        }
+        if let Some(tally) = &mut self.tally {
+            tally.counts.remove(&id);
+        }
         self.outbox.stop_counting(version);
         for version in self.versions.remove(id) {
-            self.backlog_scanner.iter_mut().for_each(|scanner| scanner.remove(version));
+            self.scanner.iter_mut().for_each(|scanner| scanner.remove(version));
         }
         self.broker.core.metrics.subscriptions.dec();
         self.send(Change::Remove(Member { slot: self.slot, version }))
@@ -146,11 +162,14 @@ impl Session {
             return Err(Error::TooManySubscriptions);
         }
         let version = self.versions.reserve();
+        if selection.filter.reads_state() {
+            self.outbox.pin(version);
+        }
         let (started, has_started) = oneshot::channel();
         let member = Member { slot: self.slot, version };
         self.send(Change::Add { member, selection: selection.clone(), replaces, started })?;
         let from = has_started.await.map_err(|_| Error::Unavailable)?;
-        if let Some(scanner) = &mut self.backlog_scanner {
+        if let Some(scanner) = &mut self.scanner {
             scanner.insert([(version, &selection)]);
         }
         self.versions.start(version, id, selection, from);
@@ -161,20 +180,37 @@ impl Session {
         self.broker.changes.send(change).map_err(|_| Error::Unavailable)
     }
 
-    /// Arranges for the events from `start` until `live_from`, and gives the position before them.
-    fn plan_replay(
-        &mut self,
-        version: u32,
-        beginning: Option<Beginning>,
-        live_from: u64,
-    ) -> String {
-        let core = &self.broker.core;
-        let (first, gap) = beginning.map_or((live_from, None), |from| (from.sequence, from.gap));
-        let first = first.min(live_from);
-        if first < live_from || gap.is_some() {
-            self.replays.push_back(Replay { version, sequences: first..live_from, gap });
+    /// Arranges for what comes before `live_from`, and gives the position that it all starts after.
+    fn begin(&mut self, version: u32, start: Start, plan: Option<Plan>, live_from: u64) -> String {
+        let core = &*self.broker.core;
+        let (position, replay) = match plan {
+            Some(mut plan) => {
+                plan.after = plan.after.map(|after| after.min(live_from - 1));
+                (plan.position(core, plan.first() - 1), Replay::of_log(version, plan, live_from))
+            }
+            None if start == Start::State => {
+                // With no changes to follow, a value is listed however lately it was set.
+                let end = if self.is_finite { u64::MAX } else { live_from };
+                (Position::of_state(core, live_from - 1), Some(Replay::of_state(version, end)))
+            }
+            None => (Position::plain(live_from - 1), None),
+        };
+        let position = match start.incarnation().filter(|given| *given != core.run.incarnation) {
+            // Resuming from here must give the gap that is still to come.
+            Some(foreign) => position_prefix(foreign) + "0",
+            None => position.text(core),
+        };
+        if start != Start::Now {
+            self.lanes.in_order_until = live_from;
         }
-        core.position(first - 1)
+        if let Some(replay) = replay {
+            if self.replays.is_empty() {
+                // The position of these losses is no use to the replay.
+                self.tell_of_losses();
+            }
+            self.replays.push_back(replay);
+        }
+        position
     }
 }
 
@@ -185,5 +221,13 @@ impl Drop for Session {
         metrics.subscriptions.dec_by(self.versions.subscriptions() as i64);
         // This fails only if the thread for changes has gone, and the index's users with it.
         let _ = self.send(Change::Close { slot: self.slot });
+        if !self.is_finite {
+            let (connection, selections) = (self.outbox.connection, self.versions.take_current());
+            if selections.len() <= presence::BATCH_MAX {
+                presence::left(&self.broker.core, connection, &selections);
+            } else {
+                let _ = self.send(Change::Left { connection, selections });
+            }
+        }
     }
 }

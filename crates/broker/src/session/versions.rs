@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Version {
     /// The client's id for the subscription.
     pub id: u32,
@@ -52,11 +52,19 @@ impl Versions {
         self.selections.iter().map(|(version, selection)| (*version, selection))
     }
 
-    /// A number that is not in use, and has not been for a very long time.
+    /// Forgets everything, and gives each subscription's selection, the oldest version first.
+    pub fn take_current(&mut self) -> Vec<Selection> {
+        let Self { current, mut selections, .. } = std::mem::take(self);
+        let mut versions: Vec<u32> = current.into_values().collect();
+        versions.sort_unstable();
+        versions.iter().filter_map(|version| selections.remove(version)).collect()
+    }
+
+    /// A number other than 0 that is not in use, and has not been for a very long time.
     pub fn reserve(&mut self) -> u32 {
         loop {
             self.next = self.next.wrapping_add(1);
-            if !self.all.contains_key(&self.next) {
+            if self.next != 0 && !self.all.contains_key(&self.next) {
                 return self.next;
             }
         }
@@ -84,10 +92,10 @@ impl Versions {
         gone
     }
 
-    /// Forgets one version that has no events from `sequence` on, if there is one.
-    pub fn retire_before(&mut self, sequence: u64) -> Option<u32> {
+    /// Forgets one version that has no events from `sequence()` on, if there is one.
+    pub fn retire_before(&mut self, sequence: impl Fn() -> u64) -> Option<u32> {
         let version =
-            self.ended.pop_front_if(|version| self.all[&*version].sequences.end <= sequence)?;
+            self.ended.pop_front_if(|version| self.all[&*version].sequences.end <= sequence())?;
         self.forget(version);
         Some(version)
     }

@@ -14,7 +14,7 @@ use crate::log::Reader;
 use crate::publish::{EXPIRY, Sender};
 use crate::tables::{self, STATES, owned_key};
 use crate::timers::{Kind, Timer};
-use crate::{Broker, Core, Error, Events, Pending, units};
+use crate::{Broker, Core, Error, Events, Pending, Selection, units};
 use row::{Lease, Row};
 use tidings_event::{Batch, EventBuf, topic};
 use tidings_store::Entry;
@@ -70,26 +70,47 @@ pub(crate) fn lapse(draft: &mut Draft<'_>, topic: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// The events that set the current values of topics, by topic, from the key `from` on. Gives them
-/// with the key to go on from, or `None` if there are no more that start with `prefix`.
+/// Some of the current values, in the order of their topics.
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    /// The events that set them.
+    pub entries: Vec<Entry>,
+    /// The topic to go on after, unless there are no more.
+    pub last: Option<String>,
+    /// Why a value among them can't be read.
+    pub damage: Option<Error>,
+}
+
+/// Up to `most` values after the topic `after`. They include all that `wanted` may select.
 pub(crate) fn page(
     core: &Core,
-    prefix: &str,
-    from: Option<&[u8]>,
+    wanted: &Selection,
+    after: Option<&str>,
     most: usize,
-) -> Result<Option<(Vec<Entry>, Vec<u8>)>, Error> {
-    // `0` follows `/`, so this range has the prefix itself and all below it, and a few others.
-    let until = if prefix.is_empty() { vec![1] } else { owned_key(&format!("{prefix}0")) };
-    let rows = core.tables.scan(STATES, from.unwrap_or(&owned_key(prefix)), Some(&until), most)?;
-    let Some(next) = rows.last().map(|(key, _)| tables::after(key)) else { return Ok(None) };
-    let (mut entries, now_us) = (Vec::new(), core.now_us());
-    for (_, bytes) in rows {
-        let row = Row::decode(&bytes)?;
-        if !row.has_lapsed(now_us) {
-            entries.push(row.into_entry(core));
+) -> Result<Page, Error> {
+    let until = match wanted.fixed_prefix() {
+        (topic, false) => tables::after(&owned_key(&topic)),
+        (prefix, true) if prefix.is_empty() => vec![1],
+        // `0` follows `/`, so this range has the prefix itself and all below it, and a few others.
+        (prefix, true) => owned_key(&format!("{prefix}0")),
+    };
+    let from = match after {
+        Some(topic) => tables::after(&owned_key(topic)),
+        None => owned_key(&wanted.fixed_prefix().0),
+    };
+    let (mut page, now_us) = (Page::default(), core.now_us());
+    if from < until {
+        let rows = core.tables.scan(STATES, &from, Some(&until), most)?;
+        page.last = rows.last().map(|(key, _)| tables::owned_name(key));
+        for (_, bytes) in rows {
+            match Row::decode(&bytes) {
+                Ok(row) if row.has_lapsed(now_us) => {}
+                Ok(row) => page.entries.push(row.into_entry(core)),
+                Err(error) => page.damage = Some(error),
+            }
         }
     }
-    Ok(Some((entries, next)))
+    Ok(page)
 }
 
 impl Broker {
