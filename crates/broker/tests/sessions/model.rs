@@ -1,243 +1,157 @@
-//! Holds sessions to their promise: each matching event once and in order, or else a gap that
-//! counts it, through replays, changes of filter, stalls and a log that drops its oldest.
+//! Seeded runs of one connection through replays, changes of filter, stalls, priorities, expiry,
+//! channels that drop their oldest, broken connections and restarts.
 
+use crate::check::{Fact, Facts, Story};
+use crate::support::*;
 use fastrand::Rng;
-use std::collections::HashMap;
-use std::ops::ControlFlow;
-use std::task::{Context, Poll, Waker};
-use tidings_broker::{Broker, Error, Selection, Session, Start};
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+use tidings_broker::{Clock, PublishOptions, Selection, Session};
 use tidings_event::{AttributesBuf, Batch, Event};
-use tidings_store::{MemoryStore, Retention};
 
-fn broker(event_bytes: usize) -> Broker {
-    let store = MemoryStore::new(Retention { event_bytes, ..Retention::default() });
-    Broker::start("test", &store).expect("a thread")
+const PRIORITIES: [&str; 4] = ["low", "normal", "high", "urgent"];
+
+struct Run {
+    rig: Rig,
+    random: Rng,
+    session: Session,
+    facts: Facts,
+    /// By subscription, with the position that it last started after.
+    stories: BTreeMap<u32, (Story, String)>,
+    priorities: usize,
 }
 
-fn selecting(filter: &str) -> Selection {
-    Selection::default().with(None, Some(filter), None).expect("a filter")
+/// It tests an attribute, since parsing the large bodies would take most of a run's time.
+fn multiples(by: u64) -> Selection {
+    selecting("**", &format!("@divisors CONTAINS '{by}'"))
 }
 
-fn sequence_of(position: &str) -> u64 {
-    position.rsplit('.').next().and_then(|digits| digits.parse().ok()).expect("a position")
-}
-
-/// Events whose `n` runs over `numbers`.
-fn batch(numbers: std::ops::Range<u64>, padding: usize) -> Batch {
-    let (mut batch, padding) = (Batch::default(), "x".repeat(padding));
-    for n in numbers {
-        batch.push_trusted(Event::new("t", format!(r#"{{"n":{n},"p":"{padding}"}}"#).as_bytes()));
+fn with_divisors(plain: &Batch, first: u64) -> Batch {
+    let mut batch = Batch::default();
+    for (event, n) in plain.iter().zip(first..) {
+        let divisors: Vec<u64> = (1..4).filter(|by| n.is_multiple_of(*by)).collect();
+        let mut attributes = AttributesBuf::default();
+        attributes.set_text("divisors", &format!("{divisors:?}"));
+        batch.push_trusted(Event { attributes: attributes.as_attributes(), ..event });
     }
     batch
 }
 
-#[derive(Debug, Clone, PartialEq)]
-enum Got {
-    Event(u64),
-    /// The sequence of its position, and its data.
-    Gap(u64, serde_json::Value),
-}
+impl Run {
+    fn new(seed: u64) -> Self {
+        let rig = Rig::new();
+        rig.channel("short", json!({"max_size": "1MiB"}));
+        rig.channel("volatile", json!({"template": "volatile"}));
+        let (session, random, priorities) =
+            (rig.broker.session(), Rng::with_seed(seed), [4, 2, 1][seed as usize % 3]);
+        Self { rig, random, session, facts: Facts::new(), stories: BTreeMap::new(), priorities }
+    }
 
-type Received = HashMap<u32, Vec<Got>>;
+    fn publish(&mut self, is_stalled: bool) {
+        let random = &mut self.random;
+        let topic = ["long", "short", "volatile"][random.usize(..3)];
+        let priority = if random.bool() { 0 } else { random.usize(..self.priorities) };
+        let ttl = (random.u8(..6) == 0).then_some("3s");
+        let (first, count) = (self.facts.len() as u64, random.u64(1..6));
+        let padding = if is_stalled && random.bool() { 150_000 } else { 10 };
+        let options =
+            PublishOptions { priority: Some(PRIORITIES[priority]), ttl, ..Default::default() };
+        let batch = with_divisors(&batch(topic, first..first + count, padding), first);
+        let last = self.rig.publish_with(batch, options);
+        let expires_us = ttl.map(|_| self.rig.clock.now_us() + 3 * SECOND_US);
+        for back in 0..count {
+            let (n, is_fragile) = (first + count - 1 - back, topic != "long");
+            let fact = Fact { n, priority, expires_us, is_fragile };
+            self.facts.insert(sequence_of(&last) - back, fact);
+        }
+    }
 
-/// Hands out up to `most` events.
-fn take(session: &mut Session, mut most: usize, received: &mut Received) {
-    session.take(|delivery| {
-        let sequence = delivery.stamp().sequence;
-        let got = match delivery.is_gap() {
-            true => {
-                Got::Gap(sequence, serde_json::from_slice(delivery.event().body).expect("JSON"))
+    fn take(&mut self, most: usize) {
+        for got in take(&mut self.session, most) {
+            let (story, _) = self.stories.get_mut(&got.id).expect("no event after an unsubscribe");
+            story.got.push((got, self.rig.clock.now_us()));
+        }
+        self.rig.broker.flush();
+    }
+
+    async fn subscribe_or_change(&mut self, may_change: bool) {
+        let (id, by) = (self.random.u32(..3), self.random.u64(1..4));
+        if let Some((story, _)) = self.stories.get_mut(&id) {
+            if may_change {
+                let position = self.session.change(id, multiples(by)).await.expect("a change");
+                story.filters.push((sequence_of(&position) + 1, by));
             }
-            false => Got::Event(sequence),
+            return;
+        }
+        // Without changes it replays, so that its positions have nothing of others' behind them.
+        let back = if may_change { self.random.usize(..60).saturating_sub(30) } else { 30 };
+        let earlier = self.facts.keys().rev().take(back).next_back();
+        let (present, _) = self.rig.read(multiples(1), "now");
+        let from = match earlier {
+            Some(sequence) => format!("{}{sequence}", &present[..18]),
+            None if may_change => "now".into(),
+            None => present,
         };
-        for id in delivery.subscriptions {
-            received.entry(*id).or_default().push(got.clone());
-        }
-        most -= 1;
-        if most == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
-}
-
-/// Reads until the session ends, which needs the broker to be closed.
-async fn drain(session: &mut Session, received: &mut Received) {
-    while session.ready().await {
-        take(session, usize::MAX, received);
+        let position = self.session.subscribe(id, multiples(by), from.parse().expect("a start"));
+        let position = position.await.expect("a subscription");
+        let story = Story { filters: vec![(sequence_of(&position) + 1, by)], got: Vec::new() };
+        self.stories.insert(id, (story, position));
     }
-}
 
-/// From which sequence each of a subscription's filters, `n % divisor = 0`, applied.
-type History = Vec<(u64, u64)>;
-
-/// Gives the number of events that gaps stood for.
-fn check(history: &History, got: &[Got], end: u64, seed: u64) -> u64 {
-    let wanted = |n: &u64| {
-        history.iter().rfind(|(from, _)| from <= n).is_some_and(|(_, by)| n.is_multiple_of(*by))
-    };
-    let mut expected = (1..end).filter(wanted).peekable();
-    let mut missed = 0;
-    for got in got {
-        match got {
-            Got::Event(sequence) => assert_eq!(Some(*sequence), expected.next(), "seed {seed}"),
-            Got::Gap(until, data) => {
-                let skipped =
-                    std::iter::from_fn(|| expected.next_if(|n| n <= until)).count() as u64;
-                match data["reason"].as_str() {
-                    Some("slow") => assert_eq!(data["count"], skipped, "seed {seed}"),
-                    _ => assert!(data["at_most"].as_u64() >= Some(skipped), "seed {seed}: {data}"),
-                }
-                missed += skipped;
-            }
+    /// The connection breaks, the last few deliveries are lost with it, and each subscription resumes.
+    async fn resume(&mut self) {
+        if self.random.bool() {
+            self.rig.restart();
+        }
+        self.session = self.rig.broker.session();
+        for (id, (story, first)) in &mut self.stories {
+            story.got.truncate(story.got.len().saturating_sub(self.random.usize(..30)));
+            let from = story.got.last().map_or(&*first, |(got, _)| &got.position);
+            let (wanted, start) = (multiples(story.filters[0].1), from.parse().expect("a start"));
+            self.session.subscribe(*id, wanted, start).await.expect("a subscription");
         }
     }
-    assert_eq!(expected.next(), None, "seed {seed}: events were lost in silence");
-    missed
 }
 
 #[tokio::test]
-async fn every_match_comes_once_and_in_order_or_is_counted_in_a_gap() {
-    let mut missed_by_log = [0, 0];
-    for seed in 0..8 {
-        let mut random = Rng::with_seed(seed);
-        let is_short = seed % 2 == 0;
-        let broker = broker(if is_short { 4 << 20 } else { 1 << 30 });
-        let mut session = broker.session();
-        let (mut histories, mut received) = (HashMap::<u32, History>::new(), Received::new());
-        let mut next = 1;
-        for round in 0..400 {
-            let (id, by) = (random.u32(..4), random.u64(1..5));
-            let selection = selecting(&format!("n % {by} = 0"));
-            let is_stalled = round / 100 % 2 == 1;
-            match (random.u8(..20), histories.get_mut(&id)) {
-                (0..2, None) => {
-                    let start = if random.bool() { Start::Earliest } else { Start::Now };
-                    let position = session.subscribe(id, selection, start).await.unwrap();
-                    histories.insert(id, vec![(sequence_of(&position) + 1, by)]);
-                }
-                (0..2, Some(history)) => {
-                    history
-                        .push((sequence_of(&session.change(id, selection).await.unwrap()) + 1, by));
-                }
-                (2, Some(_)) if random.u8(..4) == 0 => {
-                    session.unsubscribe(id).unwrap();
-                    histories.remove(&id);
-                    received.remove(&id);
-                }
-                (3..12, _) if !is_stalled => {
-                    let ready = std::pin::pin!(session.ready())
-                        .poll(&mut Context::from_waker(Waker::noop()));
-                    if ready == Poll::Ready(true) {
-                        take(&mut session, random.usize(1..20), &mut received);
+async fn every_match_comes_once_and_in_order_or_a_gap_stands_for_it() {
+    let mut seen = BTreeSet::new();
+    for seed in seeds(12) {
+        // A subscription resumes with one filter, so a run has either changes or broken connections.
+        let (mut run, has_changes) = (Run::new(seed), seed % 2 == 0);
+        for round in 0..600 {
+            let is_stalled = round / 150 % 2 == 1 || round / 150 == 2 && run.random.u8(..3) > 0;
+            match run.random.u8(..100) {
+                0..6 => run.subscribe_or_change(has_changes).await,
+                6 if has_changes => {
+                    if let Some((id, _)) = run.stories.pop_first() {
+                        run.session.unsubscribe(id).unwrap();
                     }
                 }
-                _ => {
-                    let numbers = next..next + random.u64(1..6);
-                    next = numbers.end;
-                    broker
-                        .publish(batch(numbers, if is_stalled { 60_000 } else { 10 }), None)
-                        .unwrap();
+                6 if !is_stalled || run.random.bool() => run.resume().await,
+                7..12 => run.rig.keep(),
+                12..18 => run.rig.clock.pass(SECOND_US),
+                18..50 if !is_stalled => {
+                    let most = run.random.usize(1..20);
+                    run.take(most);
                 }
+                _ => run.publish(is_stalled),
             }
         }
-        broker.close();
-        drain(&mut session, &mut received).await;
-        for (id, history) in &histories {
-            let got = received.remove(id).unwrap_or_default();
-            missed_by_log[usize::from(is_short)] += check(history, &got, next, seed);
+        if !has_changes {
+            let most = run.random.usize(1..500);
+            run.take(most);
+            run.resume().await;
         }
-        assert!(received.is_empty(), "seed {seed}: events came after an unsubscribe");
-    }
-    assert!(
-        matches!(missed_by_log, [0, (1..)]),
-        "only the short log may miss any: {missed_by_log:?}"
-    );
-}
-
-#[tokio::test]
-async fn joining_and_changing_among_publishers_loses_and_repeats_nothing() {
-    let broker = broker(1 << 30);
-    let publishers = [(); 2].map(|()| {
-        let broker = broker.clone();
-        std::thread::spawn(move || {
-            (0..3000).try_for_each(|n| broker.publish(batch(n..n + 3, 0), None).map(drop))
-        })
-    });
-    let mut sessions = Vec::new();
-    for _ in 0..10 {
-        let mut session = broker.session();
-        session.subscribe(0, selecting("n >= 0"), Start::Earliest).await.unwrap();
-        for bound in 1..20 {
-            session.change(0, selecting(&format!("n >= -{bound}"))).await.unwrap();
+        run.take(usize::MAX);
+        for (story, _) in run.stories.values() {
+            story.check(&run.facts, seed);
+            for (got, _) in &story.got {
+                seen.insert(got.data["reason"].as_str().unwrap_or(&got.position[..1]).to_owned());
+            }
         }
-        sessions.push(session);
     }
-    publishers.into_iter().for_each(|publisher| publisher.join().unwrap().unwrap());
-    broker.close();
-    for mut session in sessions {
-        let mut received = Received::new();
-        drain(&mut session, &mut received).await;
-        assert_eq!(check(&vec![(1, 1)], &received[&0], 18_001, 0), 0);
+    for kind in ["p", "q", "slow", "expired", "retention"] {
+        assert!(seen.contains(kind), "no run had `{kind}`: {seen:?}");
     }
-}
-
-#[tokio::test]
-async fn a_batch_with_millions_of_matches_is_delivered_from_the_log() {
-    let broker = broker(1 << 30);
-    let mut session = broker.session();
-    for id in 0..1000 {
-        session.subscribe(id, Selection::default(), Start::Now).await.unwrap();
-    }
-    broker.publish(batch(0..4300, 0), None).unwrap();
-    broker.close();
-    let mut counts = Vec::new();
-    while session.ready().await {
-        session.take(|delivery| {
-            counts.push(delivery.subscriptions.len());
-            ControlFlow::Continue(())
-        });
-    }
-    assert_eq!(counts, [1000; 4300]);
-}
-
-#[tokio::test]
-async fn a_position_from_another_life_gives_a_gap_and_then_everything() {
-    let old = broker(1 << 20).publish(batch(0..5, 0), None).unwrap().last.unwrap().1;
-    let broker = broker(1 << 20);
-    broker.publish(batch(0..2, 0), None).unwrap();
-    let (mut session, mut received) = (broker.session(), Received::new());
-    session.read_past(0, Selection::default(), old.parse().unwrap()).unwrap();
-    drain(&mut session, &mut received).await;
-    let gap = Got::Gap(0, serde_json::json!({"reason": "restart", "count": null}));
-    assert_eq!(received[&0], [gap, Got::Event(1), Got::Event(2)]);
-}
-
-#[test]
-fn repeats_are_answered_again_and_stored_once() {
-    let broker = broker(1 << 20);
-    let with_ids = |topic: &str, ids: &[&str]| {
-        let mut batch = Batch::default();
-        for id in ids {
-            let mut attributes = AttributesBuf::default();
-            attributes.set_text("source", "/s");
-            attributes.set_text("id", id);
-            batch
-                .push(Event { attributes: attributes.as_attributes(), ..Event::new(topic, b"") })
-                .unwrap();
-        }
-        let published = broker.publish(batch, None).unwrap();
-        let (id, position) = published.last.unwrap();
-        (published.count, published.duplicates, id, sequence_of(&position))
-    };
-    assert_eq!(with_ids("t", &["a", "b"]), (2, 0, "b".into(), 2));
-    assert_eq!(with_ids("t", &["a"]), (1, 1, "a".into(), 1));
-    assert_eq!(with_ids("t", &["b", "c", "c", "d"]), (4, 2, "d".into(), 4));
-    assert_eq!(with_ids("other", &["a"]), (1, 0, "a".into(), 5));
-    assert_eq!(with_ids("t", &["e", "f", "e"]), (3, 1, "e".into(), 6));
-
-    let first = broker.publish(batch(0..3, 0), Some("key")).unwrap();
-    let again = broker.publish(batch(0..1, 0), Some("key")).unwrap();
-    assert!(again.is_duplicate() && !first.is_duplicate());
-    assert_eq!((again.count, again.last), (3, first.last));
-
-    broker.close();
-    assert_eq!(broker.publish(batch(0..1, 0), None), Err(Error::Unavailable));
 }
