@@ -98,6 +98,13 @@ pub struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
+    /// Whether any term's pattern matches the topic, whatever its filter.
+    pub fn has_terms_on(&self, topic: &str) -> bool {
+        let mut groups = Vec::new();
+        self.tables.topics.matching(topic, &mut groups);
+        !groups.is_empty()
+    }
+
     /// Calls `found` once for each member of each term that matches, in no set order.
     #[inline]
     pub fn each_match(
