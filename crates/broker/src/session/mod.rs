@@ -90,7 +90,9 @@ impl Session {
         let plan = start.plan(&self.broker.core, &selection)?;
         let (version, live_from) = self.add(id, selection.clone(), None).await?;
         self.broker.core.metrics.subscriptions.inc();
-        presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
+        if self.is_watched() {
+            presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
+        }
         Ok(self.begin(version, start, plan, live_from))
     }
 
@@ -129,7 +131,7 @@ impl Session {
     pub fn unsubscribe(&mut self, id: u32) -> Result<(), Error> {
         let (version, selection) =
             self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
-        if !self.is_finite {
+        if self.is_watched() {
             presence::left(
                 &self.broker.core,
                 self.outbox.connection,
@@ -174,6 +176,11 @@ impl Session {
         }
         self.versions.start(version, id, selection, from);
         Ok((version, from))
+    }
+
+    /// Whether others are to be told of its subscriptions.
+    fn is_watched(&self) -> bool {
+        !self.is_finite && presence::has_audience(&self.broker.core)
     }
 
     fn send(&self, change: Change) -> Result<(), Error> {
@@ -221,7 +228,7 @@ impl Drop for Session {
         metrics.subscriptions.dec_by(self.versions.subscriptions() as i64);
         // This fails only if the thread for changes has gone, and the index's users with it.
         let _ = self.send(Change::Close { slot: self.slot });
-        if !self.is_finite {
+        if self.is_watched() {
             let (connection, selections) = (self.outbox.connection, self.versions.take_current());
             if selections.len() <= presence::BATCH_MAX {
                 presence::left(&self.broker.core, connection, &selections);

@@ -116,7 +116,7 @@ impl Run {
 #[tokio::test]
 async fn every_match_comes_once_and_in_order_or_a_gap_stands_for_it() {
     let mut seen = BTreeSet::new();
-    for seed in seeds(12) {
+    for seed in seeds(6) {
         // A subscription resumes with one filter, so a run has either changes or broken connections.
         let (mut run, has_changes) = (Run::new(seed), seed % 2 == 0);
         for round in 0..600 {

@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use serde_json::json;
+use std::time::Duration;
 use tidings_broker::{PublishOptions, Start};
 
 fn rig() -> Rig {
@@ -46,6 +47,11 @@ async fn an_urgent_event_overtakes_the_batch_in_hand_and_every_position_resumes_
 
     let fields = serde_json::from_value(json!({"from": got[2].position})).unwrap();
     rig.broker.put_subscriptions(vec![("billing".into(), fields)]).unwrap();
+    rig.keep();
+    let pulled = rig.broker.pull("billing", 10, Duration::ZERO).await.unwrap();
+    let mut sequences: Vec<u64> = pulled.iter(&[0]).map(|one| one.stamp().sequence).collect();
+    sequences.sort_unstable();
+    assert_eq!(sequences, [3, 4, 5, 6], "a durable subscription starts at the lowest cursor");
 }
 
 #[tokio::test]
