@@ -14,6 +14,18 @@ def server(tmp_path):
 
 
 @pytest.fixture
+def other_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("other")) as started:
+        yield started
+
+
+@pytest.fixture(params=["stop", "kill"])
+def ending(request):
+    """Each way for a server to end."""
+    return request.param
+
+
+@pytest.fixture
 def data():
     """The folder of public data."""
     folder = ROOT.parent / "shared" / "data"

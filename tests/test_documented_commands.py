@@ -1,4 +1,4 @@
-"""The commands in the README and the HTTP manual, run by a shell as they are written.
+"""The commands in the README and the manual, run by a shell as they are written.
 
 Only the server's address is changed, to that of the test's own.
 """
@@ -8,9 +8,9 @@ import re
 import subprocess
 from contextlib import contextmanager
 
-from support.clients import PATIENCE_S
 from support.metrics import wait_for_metrics
 from support.server import BINARY, ENVIRONMENT, ROOT
+from support.waiting import PATIENCE_S
 
 FIRST_ORDER = {"id": 7, "total": 250, "region": "eu"}
 
@@ -86,3 +86,40 @@ def test_the_http_manual(server):
         run(server, publish)
         assert json.loads(run(server, publish_file)) == {"count": len(orders)}
     assert received == wanted
+
+
+def answers(server, page):
+    """Runs the blocks of a page as one script, and gives the JSON that each line printed."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    script = "".join(f"{line}\necho\n" for line in "".join(blocks).splitlines())
+    printed = run(server, f"set -eo pipefail\n{script}").splitlines()
+    return [json.loads(line) for line in printed if line.startswith("{")]
+
+
+def test_the_manual_of_channels(server):
+    volatile, orders, found, _, logins, alarm, later, cancelled = answers(
+        server, "docs/channels.md"
+    )
+    assert (volatile["persistent"], orders["retention"]) == (False, "30d")
+    assert (found, logins["retention"]) == ({"channels": [orders]}, "365d")
+    assert alarm.keys() == {"id", "position"}
+    assert (later["id"], "due" in later, cancelled) == ("reminder-7", True, {})
+
+
+def test_the_manual_of_subscriptions(server):
+    made, published, acknowledged = answers(server, "docs/subscriptions.md")
+    assert (made["name"], acknowledged) == ("billing", {"acknowledged": 1})
+    why = server.get("/v1/subscriptions/billing/why", id=published["id"])
+    assert why["fate"] == "acknowledged"
+
+
+def test_the_manual_of_state(server):
+    _, patched, value, listed = answers(server, "docs/state.md")
+    assert value == listed["data"] == {"mode": "armed", "zone": 2}
+    assert listed["id"] == patched["id"]
+
+
+def test_the_manual_of_feedback(server):
+    [published] = answers(server, "docs/feedback.md")
+    assert published["subscribers"] == {"live": 0, "durable": 0}
+    assert published["feedback"].startswith("$feedback/")

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from support.server import cloud_event
+from support.waiting import wait_for
 
 STRUCTURED = "application/cloudevents+json"
 KEY = {"Idempotency-Key": "k1"}
@@ -66,3 +67,28 @@ def test_of_racing_repeats_one_is_stored(server):
         answers = list(pool.map(publish, range(200)))
     assert sum("duplicate" not in answer for answer in answers) == 25
     assert {answer["position"] for answer in answers} == {e["position"] for e in server.stored()}
+
+
+def test_keys_and_ids_survive_a_restart(server, ending):
+    def publish():
+        return [
+            server.publish("a", {}, headers=KEY),
+            server.publish("b", cloud_event("1"), STRUCTURED),
+            server.publish_lines("c", [1, 2], KEY),
+            server.publish_lines("d", map(cloud_event, "12")),
+        ]
+
+    answers = publish()
+    for _ in range(2):
+        server.restart(ending)
+        for first, again in zip(answers, publish(), strict=True):
+            assert again.items() >= (first | {"duplicate": True}).items()
+    assert len(server.stored()) == 6
+
+
+def test_a_key_outlasts_its_event(server):
+    server.put("/v1/channels/a", retention="1ms")
+    first = server.publish("a", {}, headers=KEY)
+    wait_for(lambda: server.stored() == [])
+    server.restart("kill")
+    assert server.publish("a", {}, headers=KEY) == first | {"duplicate": True}

@@ -4,40 +4,28 @@ import http.client
 import json
 import re
 import signal
-import subprocess
 
 import pytest
 
-from support.clients import PATIENCE_S, TRANSPORTS
+from support.clients import TRANSPORTS
 from support.metrics import metrics, wait_for_metrics
-from support.server import BINARY, ENVIRONMENT, ROOT, Server
-
-
-def refusal(folder, address, **variables):
-    """What a server says when it fails to start."""
-    done = subprocess.run(
-        [BINARY, "serve", "--listen", address],
-        cwd=folder,
-        env=ENVIRONMENT | variables,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-    )
-    assert (done.returncode > 0, done.stdout) == (True, "")
-    return done.stderr
+from support.server import ROOT, Server, refusal_to_serve
+from support.waiting import PATIENCE_S
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0:0", "[::]:0"])
 def test_it_refuses_to_listen_beyond_loopback(tmp_path, address):
-    assert "loopback" in refusal(tmp_path, address)
+    assert "loopback" in refusal_to_serve(tmp_path, address)
 
 
 def test_it_refuses_to_seem_guarded_by_a_token(tmp_path):
-    assert "no sign-in" in refusal(tmp_path, "127.0.0.1:0", TIDINGS_ADMIN_TOKEN="made-up")
+    assert "no sign-in" in refusal_to_serve(tmp_path, TIDINGS_ADMIN_TOKEN="made-up")
 
 
 def test_it_says_when_its_port_is_taken(server, tmp_path):
-    assert f"{server.address} is already in use" in refusal(tmp_path, server.address)
+    assert f"{server.address} is already in use" in refusal_to_serve(
+        tmp_path / "other", server.address
+    )
 
 
 def test_it_is_healthy_and_suggests_a_command_for_its_own_port(server):

@@ -7,7 +7,7 @@ from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
-from support.clients import PATIENCE_S
+from support.waiting import PATIENCE_S
 
 
 def test_quiet_streams_are_kept_alive_and_a_stalled_publish_is_given_up(server):

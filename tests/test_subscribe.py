@@ -2,8 +2,7 @@
 
 import pytest
 
-from support.clients import TRANSPORTS
-from support.server import Server
+from support.clients import TRANSPORTS, gap
 
 TOPICS = ["a", "a/b", "a/b/c", "a/~/c", "a/~*", "b/c"]
 
@@ -97,13 +96,11 @@ def test_limit_and_follow_end_a_stream(server, sse):
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
-def test_a_position_from_before_a_restart_gives_a_gap_and_then_all_there_is(tmp_path, transport):
-    with Server(tmp_path) as server:
-        position = server.publish("t", {"n": 1})["position"]
-    with Server(tmp_path) as server:
-        server.publish("t", {"n": 2})
-        gap, event = server.subscribe(transport, start=position, where="n > 0").take(2)
-        assert len(server.stream(start=position, limit=1).rest()) == 2
-    assert (gap["type"], gap["topic"]) == ("tidings.gap", "$tidings/gap")
-    assert (gap["data"]["reason"], gap["data"]["count"]) == ("restart", None)
-    assert event["data"] == {"n": 2}
+def test_another_folders_position_gives_a_gap_and_then_all_there_is(
+    server, other_server, transport
+):
+    position = other_server.publish("t", {"n": 1})["position"]
+    server.publish("t", {"n": 2})
+    first, second = server.subscribe(transport, start=position, where="n > 0").take(2)
+    assert (gap(first), second["data"]) == (("restart", None), {"n": 2})
+    assert len(server.stream(start=position, limit=1).rest()) == 2

@@ -3,23 +3,25 @@
 import base64
 import io
 import json
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 SUBPROTOCOL = "tidings.compact.v1"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def varint(number):
+def varint(number: int) -> bytes:
     low, high = number & 0x7F, number >> 7
     return bytes([low | 0x80]) + varint(high) if high else bytes([low])
 
 
-def sized(piece):
+def sized(piece: str | bytes) -> bytes:
     piece = piece.encode() if isinstance(piece, str) else piece
     return varint(len(piece)) + piece
 
 
-def record(topic, body, *, is_json=False, **attributes):
+def record(topic: str, body: str | bytes, *, is_json: bool = False, **attributes: Any) -> bytes:
     packed = b"".join(
         b"\0" + sized(name) + sized(value)
         if isinstance(value, str)
@@ -29,32 +31,32 @@ def record(topic, body, *, is_json=False, **attributes):
     return bytes([is_json]) + sized(topic) + sized(packed) + sized(body)
 
 
-def publish(records, *, ref=0, key=""):
+def publish(records: Iterable[bytes], *, ref: int = 0, key: str = "") -> bytes:
     return b"\1" + varint(ref) + sized(key) + b"".join(records)
 
 
 class Reader(io.BytesIO):
-    def has_more(self):
+    def has_more(self) -> bool:
         return self.tell() < len(self.getvalue())
 
-    def byte(self):
+    def byte(self) -> int:
         return self.read(1)[0]
 
-    def varint(self):
+    def varint(self) -> int:
         byte = self.byte()
         return byte if byte < 0x80 else byte & 0x7F | self.varint() << 7
 
-    def bytes(self):
+    def bytes(self) -> bytes:
         length = self.varint()
         piece = self.read(length)
         assert len(piece) == length
         return piece
 
-    def text(self):
+    def text(self) -> str:
         return self.bytes().decode()
 
 
-def read_delivery(message):
+def read_delivery(message: bytes) -> Iterator[tuple[list[int], dict[str, Any]]]:
     """Gives each event's subscriptions, and the event as a structured CloudEvent."""
     reader = Reader(message)
     assert reader.byte() == 2
@@ -78,7 +80,7 @@ def read_delivery(message):
         yield subscriptions, defaults | read_record(reader)
 
 
-def read_record(reader):
+def read_record(reader: Reader) -> dict[str, Any]:
     is_json = reader.byte() & 1
     event = {"topic": reader.text()}
     attributes = Reader(reader.bytes())

@@ -3,17 +3,22 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import threading
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
 
 import httpx
+from httpx_sse import connect_sse
 from websockets.sync.client import connect
 
 from support import compact
-from support.clients import PATIENCE_S, Connection, Stream
+from support.clients import Connection, Json, ServerSentEvents, Stream, Subscriber
+from support.waiting import PATIENCE_S
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
@@ -26,18 +31,27 @@ ENVIRONMENT = {
 }
 MIB = 1 << 20
 
+Headers = dict[str, str] | None
+
 
 class Server:
-    def __init__(self, folder, *flags):
+    """Keeps its data in `folder`/data. `wrapper` is a command that becomes the server."""
+
+    def __init__(self, folder: Path, *flags: str, wrapper: Sequence[str | Path] = ()) -> None:
+        self.data = folder / "data"
+        self._flags = flags
+        self._clients = ExitStack()
+        self.start(wrapper)
+
+    def start(self, wrapper: Sequence[str | Path] = ()) -> None:
+        """Starts it on its folder and a free port. The clients of its last run are closed."""
+        self._clients.close()
+        serve = [BINARY, "serve", "--listen", "127.0.0.1:0", "--data", self.data, *self._flags]
         self.process = subprocess.Popen(
-            [BINARY, "serve", "--listen", "127.0.0.1:0", *flags],
-            cwd=folder,
-            env=ENVIRONMENT,
-            stderr=subprocess.PIPE,
-            text=True,
+            [*wrapper, *serve], env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
         )
-        self.log = []
-        self.port = None
+        self.log: list[str] = []
+        self.port: int | None = None
         self._started = threading.Event()
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
@@ -46,7 +60,6 @@ class Server:
             self.process.kill()
             raise AssertionError(f"the server did not start:\n{''.join(self.log)}")
         self.address = f"127.0.0.1:{self.port}"
-        self._clients = ExitStack()
         self.http = self._clients.enter_context(
             httpx.Client(
                 base_url=f"http://{self.address}",
@@ -57,7 +70,7 @@ class Server:
             )
         )
 
-    def _read_log(self):
+    def _read_log(self) -> None:
         for line in self.process.stderr:
             self.log.append(line)
             if not self.port and (found := re.search(r"http://127\.0\.0\.1:(\d+)", line)):
@@ -65,57 +78,109 @@ class Server:
                 self._started.set()
         self._started.set()
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
             self._clients.close()
-            self.stop()
+            if failure is None:
+                self.stop()
         finally:
             self.process.kill()
+            print("".join(self.log))
 
-    def stop(self):
+    def stop(self) -> None:
         self.process.terminate()
         self.wait_for_clean_exit()
 
-    def wait_for_clean_exit(self):
+    def kill(self) -> None:
+        self.process.kill()
+        self._wait_for_exit(-signal.SIGKILL)
+
+    def restart(self, ending: str = "stop") -> None:
+        """Ends it by `stop` or by `kill`, and starts it again."""
+        {"stop": self.stop, "kill": self.kill}[ending]()
+        self.start()
+
+    def wait_for_clean_exit(self) -> None:
+        self._wait_for_exit(0)
+
+    def _wait_for_exit(self, expected: int) -> None:
         status = self.process.wait(PATIENCE_S)
         self._log_reader.join(PATIENCE_S)
         log = "".join(self.log)
-        assert status == 0, log
+        assert status == expected, log
         assert "panicked" not in log
 
-    def post(self, topic, body, content_type=None, headers=None):
+    def get(self, path: str, **params: Any) -> Json:
+        return ok(self.http.get(path, params=params))
+
+    def put(self, path: str, **fields: Any) -> Json:
+        return ok(self.http.put(path, json=fields))
+
+    def delete(self, path: str) -> Json:
+        return ok(self.http.delete(path))
+
+    def pages(self, path: str, member: str, **params: Any) -> list[list[Json]]:
+        """Every page of a list."""
+        pages = [self.get(path, **params)]
+        while pages[-1].get("next"):
+            pages.append(self.get(path, after=pages[-1]["next"], **params))
+        return [page[member] for page in pages]
+
+    def post(
+        self,
+        topic: str,
+        body: Any,
+        content_type: str | None = None,
+        headers: Headers = None,
+        **params: Any,
+    ) -> httpx.Response:
         """Sends text or bytes as they are, and anything else as JSON."""
         headers = dict(headers or {})
         if content_type:
             headers["content-type"] = content_type
         content = body if isinstance(body, str | bytes) else json.dumps(body)
-        return self.http.post(f"/v1/events/{topic}", content=content, headers=headers)
+        path = f"/v1/events/{topic}"
+        return self.http.post(path, content=content, headers=headers, params=params or None)
 
-    def publish(self, *args, **kwargs):
-        response = self.post(*args, **kwargs)
-        assert response.status_code == 200, response.text
-        return response.json()
+    def publish(self, *args: Any, **kwargs: Any) -> Json:
+        return ok(self.post(*args, **kwargs))
 
-    def publish_lines(self, topic, values, headers=None):
-        lines = "".join(json.dumps(value) + "\n" for value in values)
-        return self.publish(topic, lines, "application/x-ndjson", headers)
+    def publish_lines(
+        self, topic: str, values: Iterable[Any], headers: Headers = None, **params: Any
+    ) -> Json:
+        return self.publish(topic, lines(values), "application/x-ndjson", headers, **params)
 
-    def stream(self, *, sse=False, start=None, headers=None, **params):
+    def set_state(self, topic: str, value: Any, headers: Headers = None, **params: Any) -> Json:
+        return ok(self.http.put(f"/v1/state/{topic}", json=value, headers=headers, params=params))
+
+    def stream(
+        self,
+        path: str = "/v1/events",
+        *,
+        sse: bool = False,
+        start: str | None = None,
+        headers: Headers = None,
+        **params: Any,
+    ) -> Stream:
         """Subscribes over HTTP. `start` is the parameter `from`."""
         if start is not None:
             params["from"] = start
         headers = dict(headers or {}, **({"accept": "text/event-stream"} if sse else {}))
-        request = self.http.stream("GET", "/v1/events", params=params, headers=headers)
+        request = self.http.stream("GET", path, params=params, headers=headers)
         return Stream(self._clients.enter_context(request), sse)
 
-    def stored(self, **params):
+    def event_source(self, path: str, **params: Any) -> ServerSentEvents:
+        source = connect_sse(self.http, "GET", path, params=params)
+        return ServerSentEvents(self._clients.enter_context(source))
+
+    def stored(self, **params: Any) -> list[Json]:
         """Every event in the log."""
         return self.stream(**{"start": "earliest", "follow": "false", **params}).rest()
 
-    def websocket(self, *, compact_framing=False, **options):
+    def websocket(self, *, compact_framing: bool = False, **options: Any) -> Connection:
         opening = connect(
             f"ws://{self.address}/v1/ws",
             subprotocols=[compact.SUBPROTOCOL] if compact_framing else None,
@@ -127,7 +192,7 @@ class Server:
         )
         return Connection(self._clients.enter_context(opening))
 
-    def subscribe(self, transport, *, start=None, **params):
+    def subscribe(self, transport: str, *, start: str | None = None, **params: Any) -> Subscriber:
         """One subscription, on any of `TRANSPORTS`."""
         if transport in ("lines", "sse"):
             return self.stream(sse=transport == "sse", start=start, **params)
@@ -135,12 +200,12 @@ class Server:
         connection.ask("subscribe", id=1, **params, **({"from": start} if start else {}))
         return connection
 
-    def socket(self):
+    def socket(self) -> socket.socket:
         """A bare connection, for requests that no library would send."""
         opened = socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
         return self._clients.enter_context(opened)
 
-    def curl(self, path, *arguments, stdin=None):
+    def curl(self, path: str, *arguments: str, stdin: bytes | None = None) -> bytes:
         command = ["curl", "-q", "-sS", "--fail-with-body", *arguments, self.address + path]
         done = subprocess.run(
             command, input=stdin, env=ENVIRONMENT, capture_output=True, timeout=PATIENCE_S
@@ -149,11 +214,39 @@ class Server:
         return done.stdout
 
 
-def cloud_event(id, **members):
+def tidings(*arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
+    """Runs a command to its end."""
+    return subprocess.run(
+        [BINARY, *arguments],
+        env=ENVIRONMENT | variables,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+
+def refusal_to_serve(data: Path, address: str = "127.0.0.1:0", **variables: str) -> str:
+    """What a server says when it fails to start."""
+    done = tidings("serve", "--listen", address, "--data", data, **variables)
+    assert (done.returncode > 0, done.stdout) == (True, "")
+    assert "panicked" not in done.stderr
+    return done.stderr
+
+
+def lines(values: Iterable[Any]) -> str:
+    return "".join(json.dumps(value) + "\n" for value in values)
+
+
+def cloud_event(id: str, **members: Any) -> Json:
     return {"specversion": "1.0", "id": id, "source": "/shop", "type": "order.created", **members}
 
 
-def problem(response, status, code):
+def ok(response: httpx.Response) -> Json:
+    assert response.status_code == 200, response.text[:500]
+    return response.json()
+
+
+def problem(response: httpx.Response, status: int, code: str) -> Json:
     """Checks that the response is this RFC 9457 problem, and gives it."""
     assert response.status_code == status, response.text[:500]
     assert response.headers["content-type"] == "application/problem+json"
