@@ -7,6 +7,8 @@ use tidings_store::*;
 
 const LIVES: usize = 5;
 const STEPS: usize = 45;
+/// How many of the things that one cut may leave are tried.
+const OUTCOMES: u64 = 8;
 
 struct World {
     disk: PretendDisk,
@@ -22,6 +24,18 @@ struct World {
 }
 
 impl World {
+    fn new(disk_seed: u64, work_seed: u64) -> Self {
+        Self {
+            disk: PretendDisk::new(disk_seed),
+            generator: Generator::new(work_seed),
+            answered: Open::new(&MemoryStore::default()),
+            doubtful: Vec::new(),
+            floors: Holdings::new(),
+            identity: None,
+            epoch: 0,
+        }
+    }
+
     /// `None` if the power was cut during the start.
     fn start(&mut self) -> Option<Open> {
         let store = match open(&self.disk) {
@@ -115,15 +129,7 @@ impl World {
 fn no_answered_commit_is_lost_and_none_is_partly_there() {
     for seed in seeds(200) {
         println!("seed {seed}");
-        let mut world = World {
-            disk: PretendDisk::new(seed),
-            generator: Generator::new(seed),
-            answered: Open::new(&MemoryStore::default()),
-            doubtful: Vec::new(),
-            floors: Holdings::new(),
-            identity: None,
-            epoch: 0,
-        };
+        let mut world = World::new(seed, seed);
         for _ in 0..LIVES {
             if world.generator.one_in(4) {
                 world.disk.cut_power_after(world.generator.rng.u64(..30));
@@ -148,4 +154,31 @@ fn no_answered_commit_is_lost_and_none_is_partly_there() {
         let report = check_disk(&world.disk);
         assert_eq!((report.damage, report.torn_tail), (vec![], None));
     }
+}
+
+/// Random cuts seldom hit the few changes between a rewrite and the removal of what it replaces.
+#[test]
+fn the_power_is_cut_before_each_change_of_a_seal_a_checkpoint_and_a_rewrite() {
+    let retentions = limits(&[(0, limit(0, 0)), (1, limit(0, 0))]);
+    let mut world = World::new(0, 3);
+    let mut store = world.start().unwrap();
+    (0..15).for_each(|_| world.commit(&mut store).unwrap());
+    drop(store);
+    let files = world.disk.contents();
+    for seed in 0.. {
+        world.disk = disk_with_seed(&files, seed);
+        world.floors.clear();
+        let store = world.start().unwrap();
+        world.disk.cut_power_after(seed / OUTCOMES);
+        let _ = store.partition.maintain(world.generator.end.arrival_us, &retentions);
+        world.floors = (*store.partition.holdings()).clone();
+        let is_done = world.disk.has_power();
+        drop(store);
+        world.disk.reboot();
+        world.start().unwrap();
+        if is_done {
+            break;
+        }
+    }
+    assert_eq!(names_ending(&world.disk, "-1.log").len(), 1, "nothing was rewritten");
 }

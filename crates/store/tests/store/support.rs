@@ -25,7 +25,11 @@ pub fn check_disk(disk: &PretendDisk) -> Report {
 
 /// A disk that has these files, synced.
 pub fn disk_with(files: &BTreeMap<String, Vec<u8>>) -> PretendDisk {
-    let disk = PretendDisk::new(0);
+    disk_with_seed(files, 0)
+}
+
+pub fn disk_with_seed(files: &BTreeMap<String, Vec<u8>>, seed: u64) -> PretendDisk {
+    let disk = PretendDisk::new(seed);
     for (name, bytes) in files {
         let file = disk.create(name).unwrap();
         file.write_at(0, bytes).unwrap();
