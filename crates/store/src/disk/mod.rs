@@ -5,6 +5,7 @@
 
 mod pretend;
 mod pretend_file;
+mod pretend_machine;
 mod system;
 
 pub use pretend::{Counts, PretendDisk};

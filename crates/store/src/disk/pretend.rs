@@ -1,6 +1,6 @@
 //! A disk in memory that fails on request, the same way for the same seed.
 
-use super::pretend_file::PretendFile;
+use super::pretend_machine::{Machine, failure, no_power};
 use super::{Disk, DiskFile, DiskLock};
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
@@ -25,29 +25,6 @@ pub struct Counts {
     pub syncs: u64,
     pub reads: u64,
     pub read_bytes: u64,
-}
-
-type Names = BTreeMap<String, u64>;
-
-#[derive(Default)]
-struct Machine {
-    rng: Rng,
-    files: BTreeMap<u64, PretendFile>,
-    files_made: u64,
-    names: Names,
-    durable_names: Names,
-    /// Since the folder's last sync: a file, the name that it lost, and the name that it got.
-    moves: Vec<(u64, Option<String>, Option<String>)>,
-    /// Counts the processes that have used the disk.
-    life: u64,
-    is_locked: bool,
-    is_off: bool,
-    capacity: Option<u64>,
-    counts: Counts,
-    /// Each is the value of its count at which the fault comes.
-    cut_at: Option<u64>,
-    failing_write: Option<u64>,
-    failing_sync: Option<u64>,
 }
 
 impl PretendDisk {
@@ -144,71 +121,6 @@ impl PretendDisk {
     fn handle(&self, machine: &mut Machine, file: u64) -> Arc<dyn DiskFile> {
         machine.file(file).handles += 1;
         Arc::new(Handle { disk: self.clone(), life: machine.life, file })
-    }
-}
-
-fn no_power() -> io::Error {
-    io::Error::other("the pretend disk has lost its power")
-}
-
-fn failure() -> io::Error {
-    io::Error::other("the pretend disk failed")
-}
-
-impl Machine {
-    fn cancel_faults(&mut self) {
-        (self.cut_at, self.failing_write, self.failing_sync) = (None, None, None);
-    }
-
-    fn start_again(&mut self) {
-        self.cancel_faults();
-        (self.life, self.is_locked, self.is_off) = (self.life + 1, false, false);
-        self.files.values_mut().for_each(|file| file.handles = 0);
-        self.forget_unreachable();
-    }
-
-    fn forget_unreachable(&mut self) {
-        let named = self.names.values().chain(self.durable_names.values());
-        let named: Vec<_> = named.chain(self.moves.iter().map(|(file, ..)| file)).collect();
-        self.files.retain(|number, file| file.handles > 0 || named.contains(&number));
-    }
-
-    fn file(&mut self, number: u64) -> &mut PretendFile {
-        self.files.entry(number).or_default()
-    }
-
-    fn named(&self, name: &str) -> io::Result<u64> {
-        self.names.get(name).copied().ok_or_else(|| ErrorKind::NotFound.into())
-    }
-
-    fn used_bytes(&self) -> u64 {
-        let is_named = |number| self.names.values().any(|named| named == number);
-        let present = self.files.iter().filter(|(at, file)| file.handles > 0 || is_named(*at));
-        present.map(|(_, file)| file.seen.len() as u64).sum()
-    }
-
-    /// How long the file may become.
-    fn length_max(&mut self, file: u64) -> u64 {
-        let room = self.capacity.map(|capacity| capacity.saturating_sub(self.used_bytes()));
-        room.map_or(u64::MAX, |room| room + self.file(file).seen.len() as u64)
-    }
-
-    fn change(&mut self) -> io::Result<()> {
-        self.is_off = self.cut_at == Some(self.counts.changes);
-        self.counts.changes += 1;
-        if self.is_off { Err(no_power()) } else { Ok(()) }
-    }
-
-    fn sync_fails(&mut self) -> io::Result<bool> {
-        self.change()?;
-        self.counts.syncs += 1;
-        Ok(self.failing_sync == Some(self.counts.syncs - 1))
-    }
-
-    fn relabel(&mut self, file: u64, from: Option<&str>, to: Option<&str>) {
-        self.names.retain(|name, _| Some(&name[..]) != from);
-        self.names.extend(to.map(|to| (to.into(), file)));
-        self.moves.push((file, from.map(Into::into), to.map(Into::into)));
     }
 }
 
