@@ -196,9 +196,17 @@ impl Recovery<'_> {
         } else {
             self.surveyed(listed, from, is_last)?
         };
-        // Without a manifest, a segment may be found beside the rewrite that took its events.
-        if segment.index.blocks.first().is_some_and(|first| first.sequences.start < before) {
-            return Ok(());
+        if let Some(first) = segment.index.blocks.first().map(|block| block.sequences.start)
+            && let Some(previous) = self.log.segments.last_mut().filter(|_| first < before)
+        {
+            // Without a manifest, a segment may be found beside the rewrite that took its events.
+            if previous.id.generation > 0 && !previous.is_damaged {
+                return Ok(());
+            }
+            // Otherwise the end of some damage was a guess, and too high.
+            previous.index.sequences.end = first;
+            previous.lost.iter_mut().for_each(|lost| lost.end = lost.end.min(first));
+            segment.index.sequences.start = first;
         }
         segment.last_arrival_us = segment.last_arrival_us.max(listed.last_arrival_us);
         let end = &mut self.log.end;

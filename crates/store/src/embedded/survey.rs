@@ -159,9 +159,9 @@ impl Survey<'_> {
         let mut until = index.sequences.end;
         if losses.open_from < losses.damage.len() {
             until = until.max(self.sequences.end);
-            if length > self.listed_bytes {
-                let witness = stretches.iter().rev().find_map(|stretch| stretch.header);
-                until = until.max(witness.map_or(0, |header| header.end.sequence));
+            let witness = stretches.iter().rev().find_map(|stretch| stretch.header);
+            if let Some(header) = witness.filter(|it| it.commit_offset >= self.listed_bytes) {
+                until = until.max(header.end.sequence);
             }
         }
         (index.sequences.end, end.sequence) = (until, end.sequence.max(until));

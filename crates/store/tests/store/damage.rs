@@ -173,6 +173,28 @@ fn after_a_crash_only_the_last_commit_can_be_torn() {
 }
 
 #[test]
+fn garbage_after_a_sealed_segment_costs_no_event_even_if_the_writer_was_ahead() {
+    for has_manifests in [true, false] {
+        let disk = PretendDisk::new(0);
+        let mut store = Open::on(&disk);
+        for sequence in 0..3 {
+            let (batch, run, terms) = (batch_of("t", &[[1; 9000]]), run("id-"), Terms::default());
+            let entry = Entry { batch, run, terms, number: 0, time_us: 0, sequence, arrival_us: 0 };
+            let end = End { sequence: 1000, arrival_us: 0 };
+            store.writer.commit(&[Arc::new(entry)], &Edits::default(), end).unwrap();
+        }
+        store.close();
+        let mut files = disk.contents();
+        files.get_mut(FIRST).unwrap().extend([9; 50]);
+        files.retain(|name, _| has_manifests || !name.contains("manifest"));
+        let store = Open::on(&disk_with(&files));
+        let (events, damaged) = read(&*store.partition, ALL, 100, &Sieve::default());
+        assert_eq!((events.len(), damaged), (3, vec![]));
+        assert!(points_at(&store.damage(), FIRST, files[FIRST].len() as u64 - 1));
+    }
+}
+
+#[test]
 fn a_body_that_imitates_frames_is_not_taken_for_them() {
     let disk = PretendDisk::new(0);
     let mut store = Open::on(&disk);
