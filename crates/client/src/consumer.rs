@@ -3,7 +3,7 @@
 use crate::delivery::NO_SUBSCRIPTION;
 use crate::link::{Backoff, Link};
 use crate::protocol::given;
-use crate::{Api, Client, Error, Events, Server, Update};
+use crate::{Api, Client, Delivery, Error, Events, Server, Update};
 
 /// How much a [`Consumer`] takes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -44,6 +44,10 @@ pub struct Consumer {
     /// Its limit is what is left.
     options: ConsumerOptions,
     link: Link,
+    /// How many more this connection will give. The server counts gaps too.
+    allowance: Option<u64>,
+    /// The connection was ended on purpose, so its successor is no news.
+    is_renewing: bool,
 }
 
 impl Consumer {
@@ -55,18 +59,43 @@ impl Consumer {
         options: ConsumerOptions,
     ) -> Result<Self, Error> {
         let link = Link::new(subscribe(server, name, &options).await?);
-        Ok(Self { api: Api::new(server), name: name.into(), options, link })
+        Ok(Self {
+            api: Api::new(server),
+            name: name.into(),
+            allowance: options.limit,
+            options,
+            link,
+            is_renewing: false,
+        })
     }
 
     /// Waits for what happens next. It fails only where trying again wouldn't help, as when the
     /// subscription is removed. Dropping the future loses no event.
     pub async fn next(&mut self) -> Result<Update, Error> {
-        let resume = || subscribe(self.api.server(), &self.name, &self.options);
-        let update = self.link.next(resume).await?;
-        if let (Update::Events(delivery), Some(left)) = (&update, &mut self.options.limit) {
-            *left = left.saturating_sub(delivery.iter().filter(|it| !it.is_gap()).count() as u64);
+        loop {
+            let resume = || subscribe(self.api.server(), &self.name, &self.options);
+            let update = self.link.next(resume).await?;
+            match &update {
+                Update::Events(delivery) => self.count(delivery),
+                Update::Resumed => self.allowance = self.options.limit,
+                Update::Interrupted(_) => {}
+            }
+            if !(matches!(update, Update::Resumed) && std::mem::take(&mut self.is_renewing)) {
+                return Ok(update);
+            }
         }
-        Ok(update)
+    }
+
+    fn count(&mut self, delivery: &Delivery) {
+        let (Some(left), Some(allowance)) = (&mut self.options.limit, &mut self.allowance) else {
+            return;
+        };
+        *left = left.saturating_sub(delivery.iter().filter(|it| !it.is_gap()).count() as u64);
+        *allowance = allowance.saturating_sub(delivery.len() as u64);
+        if *allowance == 0 && *left > 0 {
+            self.link.hang_up();
+            self.is_renewing = true;
+        }
     }
 
     /// As [`Api::ack`], but tries again for as long as the fault may pass, since a receipt stays

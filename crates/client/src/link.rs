@@ -53,6 +53,11 @@ impl Link {
         Self { state: State::Connected { events, since: Instant::now() }, backoff: Backoff::new() }
     }
 
+    /// Ends a connection that has no more to give. The next call makes another.
+    pub fn hang_up(&mut self) {
+        self.state = State::Waiting { until: Instant::now() };
+    }
+
     /// Fails only where trying again wouldn't help. Dropping the future loses no event.
     pub async fn next<F>(&mut self, connect: impl Fn() -> F) -> Result<Update, Error>
     where

@@ -23,6 +23,22 @@ pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Expr> {
     })
 }
 
+/// The error for a request with a filter in it. The server judges the filter, since it may be of a
+/// later version. It is parsed here only to draw the fault.
+pub fn draw_refusal(
+    error: tidings_client::Error,
+    source: Option<&str>,
+    dialect: Option<&str>,
+) -> anyhow::Error {
+    let drawn = match (source, dialect.map_or(Ok(Dialect::default()), str::parse), error.code()) {
+        (Some(source), Ok(dialect), None | Some("invalid_filter" | "too_deep")) => {
+            parse(source, dialect).err()
+        }
+        _ => None,
+    };
+    drawn.unwrap_or_else(|| error.into())
+}
+
 /// For the commands that have no server. It warns once, however many filters read a state.
 pub fn warn_of_absent_states<'a>(filters: impl IntoIterator<Item = &'a Expr>) {
     if filters.into_iter().any(Expr::reads_state) {

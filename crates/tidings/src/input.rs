@@ -99,6 +99,24 @@ impl Faults {
     }
 }
 
+/// What messages call a file.
+pub fn name_of(path: &Path) -> String {
+    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// All of a file, or of standard input for `-`.
+pub fn read_whole(path: &Path, bytes_max: usize) -> anyhow::Result<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), bytes_max as u64 + 1);
+    let read = match is_standard_input(path) {
+        true => io::stdin().take(most).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes)),
+    };
+    if read.with_context(|| format!("can't read {}", name_of(path)))? > bytes_max {
+        bail!("{} is over the limit of {} MiB", name_of(path), bytes_max >> 20);
+    }
+    Ok(bytes)
+}
+
 pub fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

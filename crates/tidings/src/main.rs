@@ -2,16 +2,27 @@
 //!
 //! Each command has a module. Data goes to standard output and everything else to standard error.
 
+mod apply;
+mod backup;
+mod channels;
+mod check;
+mod events;
 mod filter;
+mod flags;
 mod input;
 mod r#match;
 mod output;
 mod r#pub;
 mod remote;
 mod report;
+mod request;
+mod scheduled;
 mod serve;
 mod signals;
+mod state;
 mod sub;
+mod subscriptions;
+mod table;
 mod toml_file;
 mod why;
 
@@ -34,19 +45,40 @@ enum Command {
     Serve(serve::Args),
     /// Publish one event, or each event in a file
     Pub(r#pub::Args),
-    /// Print the events on a topic as they come
+    /// Print the events on a topic as they come, or those of a durable subscription
     Sub(sub::Args),
     /// Print the events in files that match a filter; needs no server
     Match(r#match::Args),
-    /// Show why events match a filter or don't; needs no server
+    /// Show why events match a filter or don't, or what became of one for a subscription
     Why(why::Args),
+    /// Make, show and steer durable subscriptions
+    Subscriptions(subscriptions::Args),
+    /// Make and show channels, which say how a topic's events are kept
+    Channels(channels::Args),
+    /// Read and change the current value of a topic
+    State(state::Args),
+    /// List and cancel events that were published for later
+    Scheduled(scheduled::Args),
+    /// Publish an event, and print the answers to it
+    Request(request::Args),
+    /// Answer the publisher of an event
+    Reply(request::ReplyArgs),
+    /// Make or change the templates, classes, channels and subscriptions in a TOML file
+    Apply(apply::Args),
+    /// Write an archive of all of a server's data
+    Backup(backup::Args),
+    /// Make a data folder from an archive
+    Restore(backup::RestoreArgs),
+    /// Verify a data folder that no server is using
+    Check(check::Args),
 }
 
 /// How a command ended. The numbers are grep's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Status {
     Success = 0,
-    NoMatch = 1,
+    /// The command worked, and the answer is no: no match, no value, no answer, or not sound.
+    No = 1,
     /// The cause has been reported.
     Failure = 2,
 }
@@ -55,7 +87,7 @@ impl Status {
     fn of_search(matches: u64, faults: u64) -> Self {
         match (matches, faults) {
             (_, 1..) => Self::Failure,
-            (0, _) => Self::NoMatch,
+            (0, _) => Self::No,
             _ => Self::Success,
         }
     }
@@ -68,6 +100,16 @@ fn main() -> ExitCode {
         Command::Sub(args) => sub::run(args),
         Command::Match(args) => r#match::run(args),
         Command::Why(args) => why::run(args),
+        Command::Subscriptions(args) => subscriptions::run(args),
+        Command::Channels(args) => channels::run(args),
+        Command::State(args) => state::run(args),
+        Command::Scheduled(args) => scheduled::run(args),
+        Command::Request(args) => request::run(args),
+        Command::Reply(args) => request::reply(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Backup(args) => backup::run(args),
+        Command::Restore(args) => backup::restore(args),
+        Command::Check(args) => check::run(args),
     };
     let status = match outcome {
         Ok(status) => status,

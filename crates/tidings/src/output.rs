@@ -3,6 +3,7 @@
 use crate::report;
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
+use serde_json::Value;
 use std::fmt::{self, Write as _};
 use std::io::{self, IsTerminal, Write};
 
@@ -69,6 +70,23 @@ impl Output {
         self.end_line()
     }
 
+    /// Writes text with its line breaks, and one at its end if it has none.
+    pub fn lines(&mut self, text: &str) -> anyhow::Result<()> {
+        text.strip_suffix('\n').unwrap_or(text).split('\n').try_for_each(|line| {
+            self.piece(Style::new(), line);
+            self.end_line()
+        })
+    }
+
+    /// Writes bytes and nothing more. A terminal gets them escaped, on a line.
+    pub fn raw(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        if self.is_terminal {
+            return self.bytes(bytes);
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(())
+    }
+
     /// Writes bytes and a line break. A terminal gets them escaped.
     pub fn bytes(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
         if self.is_terminal {
@@ -108,6 +126,18 @@ impl Output {
             written => written.context("can't write to standard output"),
         }
     }
+}
+
+/// Prints a command's one answer, which is an object, without the fields that are null.
+pub fn print(answer: &Value) -> anyhow::Result<()> {
+    let mut output = Output::new();
+    output.json(&without_nulls(answer).to_string())?;
+    output.flush()
+}
+
+pub fn without_nulls(object: &Value) -> Value {
+    let fields = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    fields.map(|(name, value)| (name, value.clone())).collect()
 }
 
 /// Cuts a line of JSON into pieces of one colour each.

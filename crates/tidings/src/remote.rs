@@ -2,17 +2,23 @@
 
 use anyhow::{Context, anyhow};
 use std::io;
-use tidings_client::{Error, Server};
+use tidings_client::{Api, Error, Server};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
 pub struct Remote {
     /// The server, as a URL or HOST:PORT
-    #[arg(long, value_name = "URL", env = "TIDINGS_SERVER", default_value = DEFAULT_SERVER)]
+    #[arg(long, global = true, value_name = "URL", env = "TIDINGS_SERVER", default_value = DEFAULT_SERVER)]
     server: String,
 
     /// The token to sign in with
-    #[arg(long, env = "TIDINGS_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "TIDINGS_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     token: Option<String>,
 }
 
@@ -28,17 +34,25 @@ impl Remote {
             Some(token) => server.token(token),
         }
     }
+
+    /// Runs a command that makes single requests.
+    pub fn with_api<T>(
+        &self,
+        work: impl AsyncFnOnce(&Api) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        block_on(work(&Api::new(&self.server()?)))
+    }
 }
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.context("can't start the runtime")?.block_on(work)
+    runtime.context("can't start the runtime")?.block_on(work).map_err(advise)
 }
 
-/// Adds the mend to an error from a first attempt to connect.
-pub fn advise(error: Error) -> anyhow::Error {
-    match &error {
-        Error::Unreachable { address, cause, .. }
+/// Adds the mend to an error from an attempt to connect.
+fn advise(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Error::Unreachable { address, cause, .. })
             if cause.kind() == io::ErrorKind::ConnectionRefused =>
         {
             anyhow!(
@@ -46,9 +60,9 @@ pub fn advise(error: Error) -> anyhow::Error {
                  another with --server or TIDINGS_SERVER"
             )
         }
-        Error::Unreachable { .. } => anyhow!(
-            "{error}; check --server or TIDINGS_SERVER, and that `tidings serve` is running there"
+        Some(Error::Unreachable { .. }) => anyhow!(
+            "{error:#}; check --server or TIDINGS_SERVER, and that `tidings serve` is running there"
         ),
-        _ => error.into(),
+        _ => error,
     }
 }

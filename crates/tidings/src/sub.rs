@@ -2,13 +2,34 @@
 
 use crate::output::Output;
 use crate::remote::{self, Remote};
-use crate::{Status, filter, report};
-use tidings_client::{Event, Follower, Server, Subscription, Update};
+use crate::{Status, events, filter, report};
+use std::time::Duration;
+use tidings_client::{
+    Api, Consumer, ConsumerOptions, Follower, Nack, Server, Subscription, Update,
+};
+
+/// The most that a server lets one stream have unacknowledged.
+const WINDOW_MAX: u32 = tidings_broker::limits::IN_FLIGHT_MAX as u32;
+/// An acknowledgement that takes longer is worth a word.
+const ACK_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The topic, in which the level * is any one level and ** is any number
-    topic: String,
+    #[arg(required_unless_present = "subscription")]
+    topic: Option<String>,
+
+    /// Take the events of this durable subscription, and acknowledge each once it is printed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "filter", "dialect", "from"])]
+    subscription: Option<String>,
+
+    /// With --subscription: acknowledge nothing, so that the events come again
+    #[arg(long, requires = "subscription", conflicts_with = "topic")]
+    no_ack: bool,
+
+    /// With --subscription: the most events to hold unacknowledged [default: 1000]
+    #[arg(long, value_name = "N", requires = "subscription", conflicts_with = "topic")]
+    window: Option<u32>,
 
     /// Print only the events that pass this filter, such as "total > 100"
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
@@ -18,7 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     dialect: Option<String>,
 
-    /// Where to start: now, earliest, a duration ago (10m), an RFC 3339 time, or after a position
+    /// Where to start: now, earliest, a duration ago (10m), an RFC 3339 time, after a position, or
+    /// state, for the current values and then the changes
     #[arg(long, value_name = "START", default_value = "now")]
     from: String,
 
@@ -36,94 +58,78 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
     let server = args.remote.server()?;
-    if let Some(warning) = foreign_wildcard(&args.topic) {
-        report::warning(warning);
+    match &args.subscription {
+        Some(name) => remote::block_on(consume(name, &args, &server))?,
+        None => remote::block_on(follow(args.topic.as_deref().unwrap_or("**"), &args, &server))?,
     }
-    remote::block_on(async {
-        let follower = start(&args, &server).await?;
-        report::note(format_args!("Subscribed to {} at {server}.", args.topic));
-        follow(follower, &args).await?;
-        Ok(Status::Success)
-    })
+    Ok(Status::Success)
 }
 
-async fn start(args: &Args, server: &Server) -> anyhow::Result<Follower> {
-    let mut subscription = Subscription::new(&args.topic).start(&args.from);
-    if let Some(filter) = &args.filter {
-        subscription = subscription.filter(filter);
-    }
-    if let Some(dialect) = &args.dialect {
-        subscription = subscription.dialect(dialect);
-    }
-    // The server judges the filter, since it may be of a later version. It is parsed here only to
-    // draw the fault.
-    Follower::start(server, subscription).await.map_err(|error| {
-        let dialect = args.dialect.as_deref().map_or(Ok(Default::default()), str::parse);
-        let drawn = match (&args.filter, dialect, error.code()) {
-            (Some(source), Ok(dialect), None | Some("invalid_filter" | "too_deep")) => {
-                filter::parse(source, dialect).err()
-            }
-            _ => None,
-        };
-        drawn.unwrap_or_else(|| remote::advise(error))
-    })
-}
+async fn follow(topic: &str, args: &Args, server: &Server) -> anyhow::Result<()> {
+    warn_of_foreign_wildcard(topic);
+    let (source, dialect) = (args.filter.as_deref(), args.dialect.as_deref());
+    let subscription = Subscription::new(topic).start(&args.from);
+    let subscription = source.into_iter().fold(subscription, Subscription::filter);
+    let subscription = dialect.into_iter().fold(subscription, Subscription::dialect);
+    let mut follower = (Follower::start(server, subscription).await)
+        .map_err(|error| filter::draw_refusal(error, source, dialect))?;
+    report::note(format_args!("Subscribed to {topic} at {server}."));
 
-async fn follow(mut follower: Follower, args: &Args) -> anyhow::Result<()> {
-    let mut output = Output::new();
-    let mut wanted = args.count.unwrap_or(u64::MAX);
+    let (mut output, mut wanted) = (Output::new(), args.count.unwrap_or(u64::MAX));
     while wanted > 0 {
-        match follower.next().await? {
-            Update::Events(delivery) => {
-                for event in delivery.iter() {
-                    if event.is_gap() {
-                        output.flush()?;
-                        report::warning(describe_gap(event.body()));
-                    } else {
-                        wanted -= 1;
-                    }
-                    print(event, args.body, &mut output)?;
-                    if wanted == 0 {
-                        break;
-                    }
-                }
-                output.flush()?;
-            }
-            Update::Interrupted(error) => report::warning(format_args!("{error}; trying again")),
-            Update::Resumed => report::note("Resumed."),
-            _ => {}
+        let update = follower.next().await?;
+        events::tell_of_connection(&update);
+        if let Update::Events(delivery) = update {
+            events::print_some(&delivery, &mut wanted, args.body, &mut output)?;
         }
     }
     Ok(())
 }
 
-fn print(event: Event<'_>, body_alone: bool, output: &mut Output) -> anyhow::Result<()> {
-    if !body_alone {
-        return output.json_with(|out| event.write_json(out));
+async fn consume(name: &str, args: &Args, server: &Server) -> anyhow::Result<()> {
+    let mut consumer = Consumer::start(server, name, consumer_options(args)).await?;
+    report::note(format_args!("Subscribed to {name} at {server}."));
+
+    let mut held = Vec::new();
+    let (mut output, mut wanted) = (Output::new(), args.count.unwrap_or(u64::MAX));
+    while wanted > 0 {
+        let update = consumer.next().await?;
+        events::tell_of_connection(&update);
+        let Update::Events(delivery) = update else { continue };
+        let printed = events::print_some(&delivery, &mut wanted, args.body, &mut output)?;
+        let receipts = delivery.receipts().take(printed);
+        if !args.no_ack {
+            acknowledge(&consumer, receipts).await?;
+        } else if args.count.is_some() {
+            held.extend(receipts.map(str::to_owned));
+        }
     }
-    match event.text() {
-        // Among bare bodies, a gap's would pass for a publisher's.
-        _ if event.is_gap() => Ok(()),
-        Some(json) if event.is_json() => output.json(&json),
-        Some(text) => output.text(&text),
-        None => output.bytes(event.body()),
-    }
+    // A stream that has reached its limit would leave them in flight until their timeout.
+    Api::new(server).nack(name, held, Nack::Retry).await?;
+    Ok(())
 }
 
-fn describe_gap(body: &[u8]) -> String {
-    let data: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-    let missed = match (data["count"].as_u64(), data["at_most"].as_u64()) {
-        (Some(count), _) => format!("missed {}", report::counted(count, "event")),
-        (None, Some(count)) => format!("missed up to {}", report::counted(count, "event")),
-        (None, None) => "may have missed events".into(),
-    };
-    let cause = match data["reason"].as_str() {
-        Some("slow") => "this subscriber fell further behind than the server's log reaches",
-        Some("retention") => "the server's log no longer reaches that far back",
-        Some("restart") => "the server was restarted",
-        other => other.unwrap_or("the server gave no reason"),
-    };
-    format!("gap: {missed}: {cause}")
+async fn acknowledge(
+    consumer: &Consumer,
+    receipts: impl Iterator<Item = &str>,
+) -> anyhow::Result<()> {
+    let mut ack = std::pin::pin!(consumer.ack(receipts));
+    if let Ok(outcome) = tokio::time::timeout(ACK_PATIENCE, &mut ack).await {
+        return Ok(outcome?);
+    }
+    report::warning("the server has not taken an acknowledgement yet; trying again");
+    Ok(ack.await?)
+}
+
+fn consumer_options(args: &Args) -> ConsumerOptions {
+    // With no acknowledgement to make room, the window is all that is ever printed.
+    let window = args.window.or(args.no_ack.then_some(WINDOW_MAX));
+    let options = window.into_iter().fold(ConsumerOptions::new(), ConsumerOptions::window);
+    args.count.into_iter().fold(options, ConsumerOptions::limit)
+}
+
+pub fn warn_of_foreign_wildcard(topic: &str) {
+    foreign_wildcard(topic).into_iter().for_each(report::warning);
 }
 
 /// A warning for a level that is an ordinary name here, though it was likely meant as a wildcard.

@@ -1,19 +1,19 @@
 //! TOML files as people save them, read into entries that know their lines.
 
-use crate::input::is_standard_input;
-use anyhow::{Context, anyhow, bail};
+use crate::input;
+use anyhow::anyhow;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-const FILE_BYTES_MAX: u64 = 64 << 20;
+const FILE_BYTES_MAX: usize = 64 << 20;
+/// More would bury the first.
+const FAULTS_SHOWN_MAX: usize = 20;
 
 #[derive(Debug)]
 pub struct TomlFile {
-    pub name: String,
+    name: String,
     pub entries: Vec<Entry>,
 }
 
@@ -39,14 +39,7 @@ pub enum Value {
 impl TomlFile {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let name = match is_standard_input(path) {
-            true => "standard input".into(),
-            false => path.display().to_string(),
-        };
-        let bytes = read_bytes(path).with_context(|| format!("can't read {name}"))?;
-        if bytes.len() as u64 > FILE_BYTES_MAX {
-            bail!("{name} is over the limit of {} MiB", FILE_BYTES_MAX >> 20);
-        }
+        let (name, bytes) = (input::name_of(path), input::read_whole(path, FILE_BYTES_MAX)?);
         // This follows a byte order mark, and drops it.
         let (text, _, is_broken) = encoding_rs::UTF_8.decode(&bytes);
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -68,6 +61,18 @@ impl TomlFile {
     pub fn fault(&self, line: usize, fault: impl Display) -> anyhow::Error {
         anyhow!("{}: line {line}: {fault}", self.name)
     }
+
+    /// Fails if there are any faults, each of which has its line.
+    pub fn refuse(&self, mut faults: Vec<(usize, String)>) -> anyhow::Result<()> {
+        faults.sort();
+        let mut lines: Vec<String> = (faults.iter().take(FAULTS_SHOWN_MAX))
+            .map(|(line, fault)| self.fault(*line, fault).to_string())
+            .collect();
+        if let Some(more @ 1..) = faults.len().checked_sub(FAULTS_SHOWN_MAX) {
+            lines.push(format!("and {more} more"));
+        }
+        if lines.is_empty() { Ok(()) } else { Err(anyhow!(lines.join("\n"))) }
+    }
 }
 
 impl Entry {
@@ -83,13 +88,6 @@ impl Entry {
     pub fn unknown(&self, known: &[&str]) -> String {
         format!("there is no key `{}` here; the keys are {}", self.key, known.join(", "))
     }
-}
-
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if is_standard_input(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// The offsets of the line breaks.

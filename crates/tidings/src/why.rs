@@ -1,19 +1,26 @@
-//! `tidings why`: each condition of a filter, with the values that it met in an event.
+//! `tidings why`: each condition of a filter, with the values that it met in an event, and what
+//! became of an event for a durable subscription.
 
 use crate::output::Output;
+use crate::remote::Remote;
 use crate::{Status, filter, input, report};
 use anstyle::{AnsiColor, Style};
+use serde_json::Value;
 use std::path::PathBuf;
+use tidings_client::Verdict;
 use tidings_event::View;
 use tidings_event::body::{self, Document};
 use tidings_filter::explain::{Explanation, explain};
 use tidings_filter::{Dialect, Truth};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Exits 0 if an event matched, 1 if none did, and 2 after any error.")]
+#[command(
+    after_help = "Exits 0 if an event matched, 1 if none did, and 2 after any error. With --subscription, any \
+                        fate is 0."
+)]
 pub struct Args {
-    /// The filter, such as "total > 100 AND region = 'eu'"
-    #[arg(allow_hyphen_values = true)]
+    /// The filter, such as "total > 100 AND region = 'eu'", or with --subscription an event's id
+    #[arg(value_name = "EXPR|EVENT-ID", allow_hyphen_values = true)]
     expr: String,
 
     /// A file of events: JSON Lines, a JSON array, JSON or XML [default: standard input]
@@ -22,9 +29,60 @@ pub struct Args {
     /// The filter's language
     #[arg(long, value_name = "NAME", default_value = "tidings")]
     dialect: Dialect,
+
+    /// Ask the server what became of an event for this durable subscription
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "dialect"])]
+    subscription: Option<String>,
+
+    /// With --subscription: print the server's answer as a line of JSON
+    #[arg(long, requires = "subscription")]
+    json: bool,
+
+    #[command(flatten)]
+    remote: Remote,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
+    let Some(name) = &args.subscription else { return explain_file(&args) };
+    let verdict = args.remote.with_api(async |api| Ok(api.why(name, &args.expr).await?))?;
+    let mut output = Output::new();
+    if args.json {
+        output.json(&verdict.json)?
+    } else {
+        draw_verdict(&verdict, &mut output)?
+    }
+    output.flush().map(|()| Status::Success)
+}
+
+fn draw_verdict(verdict: &Verdict, output: &mut Output) -> anyhow::Result<()> {
+    output.piece(Style::new().bold(), &format!("{}: {}", verdict.fate, verdict.detail));
+    output.end_line()?;
+    // Only the explanation is parsed, since the event's body may be nested more deeply than a
+    // `Value` can be. So may a filter, and then the sentence has to do.
+    #[derive(serde::Deserialize)]
+    struct Answer {
+        explanation: Value,
+    }
+    match serde_json::from_str(&verdict.json) {
+        Ok(Answer { explanation }) if explanation.is_object() => {
+            draw(&read(&explanation), 1, output)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn read(json: &Value) -> Explanation {
+    let text = |name: &str| json[name].as_str().unwrap_or_default().to_owned();
+    let truth = match &*text("truth") {
+        "true" => Truth::True,
+        "false" => Truth::False,
+        _ => Truth::Unknown,
+    };
+    let parts = json["parts"].as_array().into_iter().flatten().map(read).collect();
+    Explanation { truth, condition: text("condition"), reason: text("reason"), parts }
+}
+
+fn explain_file(args: &Args) -> anyhow::Result<Status> {
     let expr = filter::parse(&args.expr, args.dialect)?;
     filter::warn_of_absent_states([&expr]);
     let mut document = Document::default();

@@ -3,7 +3,7 @@
 mod greeting;
 mod settings;
 
-pub use settings::Args;
+pub use settings::{Args, DEFAULT_DATA};
 
 use crate::signals;
 use anyhow::{Context, bail};

@@ -3,11 +3,19 @@
 // A failure in the support code is a failed test too.
 #![allow(clippy::unwrap_used)]
 
+mod api;
+mod apply;
+mod backup;
 mod client;
+mod consume;
+mod manage;
 mod manual;
 mod r#match;
 mod r#pub;
+mod request;
 mod resume;
+mod serve;
+mod state;
 mod sub;
 mod support;
 mod why;

@@ -112,3 +112,35 @@ fn a_pipe_is_published_as_it_comes_and_a_failure_does_not_wait_for_its_end() {
     publisher.write("{\"n\":3}\n");
     assert_eq!(publisher.finish().says("stopped at line ").says("was lost").status, Some(2));
 }
+
+#[test]
+fn options_reach_one_event_and_each_of_a_file() {
+    let served = Served::start();
+    served.ask("pub t x --priority urgent --ttl 1h");
+    let lines = concat!(
+        "{}\n5\n{\n",
+        r#"{"specversion":"1.0","id":"i","source":"s","type":"t","n":7,"data":{"a":1}}"#
+    );
+    let args = ["pub", "t", "--file", "-", "--priority", "urgent", "--ttl", "1h"];
+    served.run(&args, lines).is(2, "{\"count\":3}\n").says("line 3");
+    let events = served.replay("t", 4, &[]).objects();
+    assert!(events.iter().all(|it| it["priority"] == "urgent" && it["expirytime"].is_string()));
+    assert_eq!((&events[2]["data"], &events[3]["n"]), (&5.into(), &7.into()));
+
+    served.say("pub t x --priority first").is(2, "").says("urgent");
+    served.say("pub t x --ttl 5").is(2, "").says("30s");
+    served.say("pub t x --at tomorrow").is(2, "").says("RFC 3339");
+    served.say("pub t x --class nobody").is(2, "").says("nobody");
+}
+
+#[test]
+fn a_report_counts_subscribers_and_a_class_gives_priority() {
+    let served = Served::start();
+    served.run(&["apply", "-"], "[classes.alarms]\npriority = 'urgent'\n[subscriptions.s]");
+    let answer = served.ask("pub t slow --report");
+    assert_eq!(answer["subscribers"], serde_json::json!({"live": 0, "durable": 1}));
+    served.ask("pub t fast --class alarms");
+    served.say("sub --subscription s --count 2 --body").is(0, "fast\nslow\n");
+    let reports = served.replay(answer["feedback"].as_str().unwrap(), 1, &[]).objects();
+    assert_eq!(reports[0]["data"]["outcome"], "acknowledged");
+}

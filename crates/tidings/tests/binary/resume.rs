@@ -80,3 +80,42 @@ async fn a_client_whose_connection_broke_fails_every_call() {
         assert!(in_time(events.next()).await.unwrap_err().is_transient());
     }
 }
+
+#[test]
+fn sub_from_state_gives_the_values_and_then_the_changes_across_a_crash() {
+    let served = Served::start();
+    let proxy = Proxy::to(&served.address);
+    served.ask("state set a old");
+    served.ask("state set a one");
+    let args = ["sub", "*", "--from=state", "--body", "--server", &proxy.address];
+    let subscriber = served.spawn(&args);
+    assert_eq!(subscriber.line(), "one\n");
+    served.ask("state set b two");
+    assert_eq!(subscriber.line(), "two\n");
+    proxy.cut();
+    let served = served.crash();
+    served.ask("state set a three");
+    proxy.mend(&served.address);
+    assert_eq!(subscriber.line(), "three\n");
+}
+
+#[tokio::test]
+async fn a_follower_that_is_cut_within_the_state_misses_none_of_it() {
+    let served = Served::start();
+    let proxy = Proxy::to(&served.address);
+    let large = vec![b'x'; 1 << 20];
+    for topic in ["a", "b", "c"] {
+        served.api().set_state(Message::new(topic, &large), &Default::default()).await.unwrap();
+    }
+    proxy.cut_each_after(3 << 19);
+    let server = Server::new(&proxy.address).unwrap();
+    let mut follower =
+        Follower::start(&server, Subscription::new("*").start("state")).await.unwrap();
+    proxy.cut_each_after(usize::MAX);
+    let mut topics = std::collections::BTreeSet::new();
+    while topics.len() < 3 {
+        if let Update::Events(delivery) = in_time(follower.next()).await.unwrap() {
+            topics.extend(delivery.iter().map(|event| event.topic().to_owned()));
+        }
+    }
+}

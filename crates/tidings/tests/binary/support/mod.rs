@@ -1,14 +1,16 @@
 //! Running the binary, and waiting for what it prints.
 
 mod proxy;
+mod served;
 
 pub use proxy::Proxy;
+pub use served::Served;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tidings");
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -47,6 +49,13 @@ pub async fn in_time<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(WAIT_MAX, work).await.expect("the test hangs")
 }
 
+/// The same text as editors save it.
+pub fn saved_texts(text: &str) -> Vec<(&'static str, Vec<u8>)> {
+    let mut forms = saved_forms(text);
+    forms.retain(|(name, _)| !matches!(*name, "array" | "pretty"));
+    forms
+}
+
 /// The same JSON Lines as people and their programs save them.
 pub fn saved_forms(lines: &str) -> Vec<(&'static str, Vec<u8>)> {
     let windows = format!("\u{feff}{}", lines.replace('\n', "\r\n"));
@@ -79,6 +88,13 @@ impl Finished {
         self
     }
 
+    /// Of a command that must have succeeded: each line of its output, as JSON.
+    #[track_caller]
+    pub fn objects(&self) -> Vec<serde_json::Value> {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self.stdout.lines().map(json).collect()
+    }
+
     #[track_caller]
     pub fn says(&self, words: &str) -> &Self {
         assert!(self.stderr.contains(words), "no {words:?} in {:?}", self.stderr);
@@ -100,6 +116,12 @@ impl Running {
         let stdout = lines_of(child.stdout.take().unwrap());
         let stderr = lines_of(child.stderr.take().unwrap());
         Self { child, stdout, stderr }
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     pub fn write(&mut self, input: &str) {
@@ -147,8 +169,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 
@@ -162,50 +183,4 @@ fn lines_of(stream: impl Read + Send + 'static) -> mpsc::Receiver<String> {
         }
     });
     lines
-}
-
-/// `tidings serve`, on a free port.
-pub struct Served {
-    /// `127.0.0.1:PORT`
-    pub address: String,
-    _process: Running,
-    _folder: TempDir,
-}
-
-impl Served {
-    pub fn start() -> Self {
-        let folder = TempDir::new().unwrap();
-        let process =
-            Running::start(command(&["serve", "--listen", "127.0.0.1:0"]).current_dir(&folder));
-        let line = process.until_it_says("http://127.0.0.1:");
-        let (_, rest) = line.split_once("http://127.0.0.1:").unwrap();
-        let port: String = rest.chars().take_while(char::is_ascii_digit).collect();
-        Self { address: format!("127.0.0.1:{port}"), _process: process, _folder: folder }
-    }
-
-    pub fn client_settings(&self) -> tidings_client::Server {
-        tidings_client::Server::new(&self.address).unwrap()
-    }
-
-    pub fn spawn(&self, args: &[&str]) -> Running {
-        Running::start(command(args).env("TIDINGS_SERVER", format!("http://{}", self.address)))
-    }
-
-    pub fn run(&self, args: &[&str], input: impl AsRef<[u8]>) -> Finished {
-        self.spawn(args).finish_with(input.as_ref())
-    }
-
-    /// Publishes a body with `tidings pub`, and gives the answer.
-    #[track_caller]
-    pub fn publish(&self, args: &[&str]) -> serde_json::Value {
-        let finished = self.run(&[&["pub"], args].concat(), "");
-        assert_eq!(finished.status, Some(0), "{}", finished.stderr);
-        json(&finished.stdout)
-    }
-
-    /// Prints the first `count` events on a topic with `tidings sub`.
-    pub fn replay(&self, topic: &str, count: usize, options: &[&str]) -> Finished {
-        let args = ["sub", topic, "--from", "earliest", "--count", &count.to_string()];
-        self.run(&[&args, options].concat(), "")
-    }
 }

@@ -1,0 +1,94 @@
+//! Names and values, checked as the server will check them, so that a fault changes nothing.
+
+use super::kind::Kind;
+use crate::filter;
+use anyhow::{anyhow, bail, ensure};
+use serde_json::Value;
+use tidings_broker::limits::{DESCRIPTION_BYTES_MAX, NAME_BYTES_MAX};
+use tidings_broker::{Selection, Start, units};
+use tidings_event::topic;
+use tidings_filter::{Dialect, Expr};
+use tidings_store::Priority;
+
+pub fn check_name(kind: Kind, name: &str) -> Result<(), String> {
+    let is_one_level = topic::check(name).is_ok() && !name.contains('/');
+    match (kind, name) {
+        (Kind::Channel, "**") => Ok(()),
+        (Kind::Channel, _) => topic::check(name).map_err(|fault| fault.to_string()),
+        (Kind::Template, "persistent" | "volatile") => {
+            Err(format!("the template `{name}` is built in and can't be changed; define another"))
+        }
+        _ if is_one_level && name.len() <= NAME_BYTES_MAX && !matches!(name, "." | "..") => Ok(()),
+        _ => Err(format!(
+            "{name:?} can't name a {kind}; a name is one level of a topic, of at most \
+             {NAME_BYTES_MAX} bytes, with no `/` and no `$` at its start"
+        )),
+    }
+}
+
+/// A field's value as it is sent. `dialect` is that of the same table.
+pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<Value> {
+    match key {
+        "retention" | "ttl" | "ack_timeout" | "lease" => _ = units::duration_us(key, text)?,
+        "max_size" => _ = units::size_bytes(key, text)?,
+        "priority" => ensure!(
+            Priority::named(text).is_some(),
+            "`priority` is `low`, `normal`, `high` or `urgent`, not {text:?}"
+        ),
+        "description" => ensure!(
+            text.len() <= DESCRIPTION_BYTES_MAX,
+            "`description` is over the limit of {DESCRIPTION_BYTES_MAX} bytes"
+        ),
+        "topic" => _ = Selection::default().with(Some(text), None, None)?,
+        "dialect" => _ = text.parse::<Dialect>().map_err(|fault| anyhow!(fault))?,
+        "where" => {
+            // A dialect that is unknown is reported on its own line.
+            if let Ok(dialect) = dialect.map_or(Ok(Dialect::default()), str::parse) {
+                filter::parse(text, dialect)?;
+            }
+        }
+        "from" => ensure!(
+            text.parse::<Start>()? != Start::State,
+            "a durable subscription can't start from `state`; start it from `now`"
+        ),
+        "max_deliveries" => match text.parse::<u32>() {
+            Ok(count @ 1..) => return Ok(count.into()),
+            _ => bail!("`max_deliveries` must be a whole number, at least 1"),
+        },
+        "dead_letter" => topic::check(text)?,
+        "key" => ensure!(
+            matches!(tidings_filter::parse(&format!("EXISTS {text}")), Ok(Expr::Exists(path)) if !path.is_of_state()),
+            "`key` must name one field or attribute, such as `customer.id` or `@subject`"
+        ),
+        "order" => ensure!(
+            matches!(text, "arrival" | "deadline"),
+            "`order` is `arrival` or `deadline`, not {text:?}"
+        ),
+        _ => {}
+    }
+    Ok(text.into())
+}
+
+/// A subscription's field that is left out means this.
+pub fn default(key: &str) -> Option<&'static str> {
+    match key {
+        "topic" => Some("**"),
+        "dialect" => Some("tidings"),
+        "ack_timeout" => Some("30s"),
+        "key" => Some("@partitionkey"),
+        "order" => Some("arrival"),
+        _ => None,
+    }
+}
+
+/// One spelling for all that mean the same, such as `90m` and `1h30m`.
+pub fn normal(key: &str, value: &Value) -> Value {
+    let spelled = match (key, value.as_str()) {
+        ("retention" | "ttl" | "ack_timeout" | "lease", Some(text)) => {
+            units::duration_us(key, text).ok().map(units::duration_text)
+        }
+        ("max_size", Some(text)) => units::size_bytes(key, text).ok().map(units::size_text),
+        _ => None,
+    };
+    spelled.map_or_else(|| value.clone(), Value::from)
+}

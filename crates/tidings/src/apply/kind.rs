@@ -1,0 +1,124 @@
+//! The kinds of thing that a file can have, and the requests for each.
+
+use super::file::Item;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::fmt;
+use tidings_client::{Api, ChannelSettings, ClassSettings, Error, SubscriptionSettings};
+
+pub type Fields = Map<String, Value>;
+
+/// What a server has, by kind and name, as it describes each.
+pub type Present = BTreeMap<(Kind, String), Fields>;
+
+/// In the order in which they are made, so that nothing comes before what it needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Template,
+    Class,
+    Channel,
+    Subscription,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Template, Self::Class, Self::Channel, Self::Subscription];
+
+    /// Its key in a file.
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Template => "templates",
+            Self::Class => "classes",
+            Self::Channel => "channels",
+            Self::Subscription => "subscriptions",
+        }
+    }
+
+    /// The key that names one in an array of tables.
+    pub fn name_key(self) -> &'static str {
+        if self == Self::Channel { "prefix" } else { "name" }
+    }
+
+    /// The fields that a file can give one.
+    pub fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Template | Self::Channel => {
+                &["template", "retention", "max_size", "priority", "ttl", "description"]
+            }
+            Self::Class => &["priority", "description"],
+            Self::Subscription => &[
+                "topic",
+                "where",
+                "dialect",
+                "from",
+                "ack_timeout",
+                "max_deliveries",
+                "dead_letter",
+                "key",
+                "order",
+                "lease",
+                "description",
+            ],
+        }
+    }
+
+    pub async fn put(self, api: &Api, name: &str, fields: &Fields) -> Result<(), Error> {
+        let json = &Value::Object(fields.clone()).to_string();
+        match self {
+            Self::Template => {
+                api.put_template(name, &ChannelSettings::from_json(json)?).await.map(drop)
+            }
+            Self::Class => api.put_class(name, &ClassSettings::from_json(json)?).await.map(drop),
+            Self::Channel => {
+                api.put_channel(name, &ChannelSettings::from_json(json)?).await.map(drop)
+            }
+            Self::Subscription => {
+                api.put_subscription(name, &SubscriptionSettings::from_json(json)?).await.map(drop)
+            }
+        }
+    }
+
+    pub async fn remove(self, api: &Api, name: &str) -> Result<(), Error> {
+        match self {
+            Self::Template => api.delete_template(name).await,
+            Self::Class => api.delete_class(name).await,
+            Self::Channel => api.delete_channel(name).await,
+            Self::Subscription => api.delete_subscription(name).await,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Template => "template",
+            Self::Class => "class",
+            Self::Channel => "channel",
+            Self::Subscription => "subscription",
+        })
+    }
+}
+
+/// Asks for all that a plan needs. Subscriptions can be millions, so only a prune lists them.
+pub async fn fetch(api: &Api, items: &[Item], is_pruning: bool) -> anyhow::Result<Present> {
+    let mut present = Present::new();
+    let mut keep = |kind, name, json: String| {
+        serde_json::from_str(&json).map(|fields| drop(present.insert((kind, name), fields)))
+    };
+    api.templates().await?.into_iter().try_for_each(|it| keep(Kind::Template, it.name, it.json))?;
+    api.classes().await?.into_iter().try_for_each(|it| keep(Kind::Class, it.name, it.json))?;
+    api.channels().await?.into_iter().try_for_each(|it| keep(Kind::Channel, it.prefix, it.json))?;
+    for item in items.iter().filter(|item| item.kind == Kind::Subscription) {
+        match api.subscription(&item.name).await {
+            Err(error) if error.code() == Some("not_found") => {}
+            found => keep(Kind::Subscription, item.name.clone(), found?.json)?,
+        }
+    }
+    let mut next: Option<Option<String>> = is_pruning.then_some(None);
+    while let Some(after) = next {
+        let page = api.subscriptions(after.as_deref()).await?;
+        let mut marked = page.items.into_iter().filter(|it| it.json.contains("managed_by"));
+        marked.try_for_each(|it| keep(Kind::Subscription, it.name, it.json))?;
+        next = page.next.map(Some);
+    }
+    Ok(present)
+}

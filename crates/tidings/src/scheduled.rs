@@ -1,0 +1,54 @@
+//! `tidings scheduled`: events that were published for later, and are not due yet.
+
+use crate::remote::Remote;
+use crate::table::Listing;
+use crate::{Status, report};
+use tidings_client::Api;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List the events that are still to be published
+    List {
+        /// Print each as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make sure that an event is never published
+    Cancel {
+        /// The event's id, as `pub` printed it
+        id: String,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<Status> {
+    args.remote.with_api(async |api| match &args.action {
+        Action::List { json } => list(api, *json).await,
+        Action::Cancel { id } => {
+            api.cancel_scheduled(id).await?;
+            report::note(format_args!("The event {id} is cancelled."));
+            Ok(())
+        }
+    })?;
+    Ok(Status::Success)
+}
+
+async fn list(api: &Api, is_json: bool) -> anyhow::Result<()> {
+    let (mut listing, mut after) = (Listing::new(&["id", "due", "topic"], is_json), None);
+    loop {
+        let page = api.scheduled(after.as_deref()).await?;
+        page.items.iter().try_for_each(|event| listing.push(&event.json))?;
+        after = page.next;
+        if after.is_none() {
+            return listing.finish("events for later");
+        }
+    }
+}

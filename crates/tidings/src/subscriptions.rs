@@ -1,0 +1,136 @@
+//! `tidings subscriptions`: makes, shows and steers durable subscriptions.
+
+use crate::remote::Remote;
+use crate::table::{self, Listing};
+use crate::{Status, filter, flags, report, sub};
+use tidings_client::{Api, SubscriptionSettings};
+
+const COLUMNS: &[&str] = &["name", "topic", "pending", "in_flight", "consumers", "paused", "where"];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    /// Print each subscription as a line of JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Make a subscription, or replace all the fields of one and keep what is pending
+    Add {
+        name: String,
+        #[command(flatten)]
+        fields: Box<Fields>,
+    },
+    /// List all the subscriptions
+    List,
+    /// Show a subscription's fields, and how it is doing
+    Show { name: String },
+    /// Keep a subscription's events, and hand none out
+    Pause { name: String },
+    /// End a pause
+    Resume { name: String },
+    /// Make past events pending again
+    Rewind {
+        name: String,
+        /// From when: earliest, a duration ago (1h), an RFC 3339 time, or after a position
+        #[arg(long, value_name = "START")]
+        from: String,
+    },
+    /// Remove a subscription, with all that is pending
+    Remove { name: String },
+}
+
+#[derive(Debug, clap::Args, serde::Serialize)]
+struct Fields {
+    /// The topic, in which the level * is any one level and ** is any number [default: **]
+    #[arg(long)]
+    topic: Option<String>,
+    /// Take only the events that pass this filter, such as "total > 100"
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    /// The filter's language [default: tidings]
+    #[arg(long, value_name = "NAME")]
+    dialect: Option<String>,
+    /// Where a new one starts: now, earliest, a duration ago, a time or a position [default: now]
+    #[arg(long, value_name = "START")]
+    from: Option<String>,
+    /// Hand an event out again if it is not acknowledged by then [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    ack_timeout: Option<String>,
+    /// Give an event up after so many deliveries [default: no limit, or 5 with --dead-letter]
+    #[arg(long, value_name = "N")]
+    max_deliveries: Option<u32>,
+    /// Publish the events that are given up on this topic
+    #[arg(long, value_name = "TOPIC")]
+    dead_letter: Option<String>,
+    /// Keep order among several consumers within this field or attribute [default: @partitionkey]
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// Which event of a priority goes first: arrival or deadline [default: arrival]
+    #[arg(long)]
+    order: Option<String>,
+    /// Remove the subscription once it has not been used for so long
+    #[arg(long, value_name = "DURATION")]
+    lease: Option<String>,
+    /// Free text
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// Free text; `apply --prune` can remove what has `apply` here
+    #[arg(long, value_name = "TEXT")]
+    managed_by: Option<String>,
+    // A server that can't push says so.
+    #[arg(long, hide = true)]
+    to: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Status> {
+    args.remote.with_api(async |api| {
+        let (status, done) = match &args.action {
+            Action::List => return list(api, args.json).await,
+            Action::Show { name } => {
+                return table::show(&api.subscription(name).await?.json, args.json);
+            }
+            Action::Remove { name } => {
+                api.delete_subscription(name).await?;
+                report::note(format_args!("The subscription {name} is removed."));
+                return Ok(());
+            }
+            Action::Add { name, fields } => {
+                fields.topic.iter().for_each(|topic| sub::warn_of_foreign_wildcard(topic));
+                let settings = flags::settings(fields, SubscriptionSettings::from_json)?;
+                let put = api.put_subscription(name, &settings).await;
+                let (source, dialect) = (fields.filter.as_deref(), fields.dialect.as_deref());
+                (put.map_err(|error| filter::draw_refusal(error, source, dialect))?, "in force")
+            }
+            Action::Pause { name } => (api.pause_subscription(name).await?, "paused"),
+            Action::Resume { name } => (api.resume_subscription(name).await?, "resumed"),
+            Action::Rewind { name, from } => {
+                (api.rewind_subscription(name, from).await?, "rewound")
+            }
+        };
+        let (name, pending) = (&status.name, report::counted(status.pending, "event"));
+        report::note(format_args!("The subscription {name} is {done}, with {pending} pending."));
+        if args.json { table::show(&status.json, true) } else { Ok(()) }
+    })?;
+    Ok(Status::Success)
+}
+
+async fn list(api: &Api, is_json: bool) -> anyhow::Result<()> {
+    let (mut listing, mut after) = (Listing::new(COLUMNS, is_json), None);
+    loop {
+        let page = api.subscriptions(after.as_deref()).await?;
+        page.items.iter().try_for_each(|status| listing.push(&status.json))?;
+        after = page.next;
+        if after.is_none() {
+            return listing.finish("durable subscriptions");
+        }
+    }
+}
