@@ -120,6 +120,16 @@ def test_a_websocket_settles_events_and_unsubscribes(server, transport):
     assert bodies(work.take(1)) == [2]
 
 
+def test_on_a_websocket_a_limit_keeps_the_id_and_leaves_its_events_in_flight(server):
+    work = Subscription(server)
+    server.publish_lines("t", range(4))
+    connection = work.stream("websocket", limit=2)
+    assert (connection.bodies(2), bodies(work.pull(max=1))) == ([0, 1], [2])
+    assert connection.exchange({"op": "subscribe", "id": 1})["code"] == "subscription_exists"
+    connection.ask("unsubscribe", id=1)
+    assert bodies(work.pull()) == [3]
+
+
 def test_a_websocket_holds_live_and_durable_subscriptions_side_by_side(server):
     Subscription(server)
     connection = server.websocket()

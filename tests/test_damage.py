@@ -103,7 +103,7 @@ def test_a_flipped_bit_is_reported_and_kept_and_the_rest_is_served(server, endin
     events = server.stored()
     assert (gap(events.pop(7)), bodies(events)) == (("damage", None), ALL[:7] + ALL[8:])
     notices = server.stream(topic="$tidings/disk", where="EXISTS file", start="earliest")
-    notice = notices.next()
+    notice = wait_for(notices.next, lambda event: event["type"] != "tidings.gap")
     assert (notice["type"], path.name in notice["data"]["file"]) == ("tidings.disk.damaged", True)
     assert "byte" in notice["data"]["detail"]
 

@@ -86,6 +86,7 @@ def test_it_is_told_to_live_subscribers_and_in_the_metrics_and_so_is_the_recover
         failed = notices.next()
         assert (failed["type"], "full" in failed["data"]["cause"]) == ("tidings.disk.failed", True)
         wait_for_metrics(server, disk_refusing=1)
+        assert server.get("/healthz") == {"status": "ok"}
     assert notices.next()["type"] == "tidings.disk.recovered"
 
 

@@ -1,6 +1,7 @@
 """Where events wait, the more urgent go first, and the rest are neither starved nor lost."""
 
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from support.clients import TRANSPORTS, bodies
 from support.server import MIB, cloud_event, problem
@@ -32,7 +33,7 @@ def test_priority_is_the_events_own_or_its_channels_or_its_publishers(server):
     server.publish_lines("high", ["low: its own"], pager | {"ce-priority": "low"})
     server.publish_lines("t", ["normal: none"])
     server.publish_lines("t", ["normal: not one of the four"], {"ce-priority": "5"})
-    server.publish_lines("t", ["normal: a browser's header"], {"Priority": "urgent"})
+    server.publish_lines("t", ["normal: a browser's header"], {"Priority": "u=0, i"})
     server.publish_lines("high", ["high: the channel's"], pager)
     connection = server.websocket(additional_headers=pager)
     connection.ask("publish", topic="t", data="high: a field", priority="high")
@@ -42,9 +43,15 @@ def test_priority_is_the_events_own_or_its_channels_or_its_publishers(server):
     assert bodies(work.drain()) == sorted(sent, key=lambda s: -PRIORITIES.index(s.split(":")[0]))
 
 
-def test_an_unknown_priority_is_refused(server):
+def test_an_unknown_priority_or_class_is_refused(server):
     refusal = problem(server.post("t", {}, priority="top"), 400, "invalid_request")
     assert "urgent" in refusal["detail"]
+    unknown = {"Tidings-Class": "absent"}
+    assert (
+        "absent" in problem(server.post("t", {}, headers=unknown), 400, "invalid_request")["detail"]
+    )
+    with pytest.raises(InvalidStatus, match="400"):
+        server.websocket(additional_headers=unknown)
     assert server.stored() == []
 
 

@@ -120,6 +120,8 @@ def test_a_bad_change_is_refused(server):
         problem(server.http.put(f"/v1/state/{topic}", json={}), 400, "invalid_topic")
     for params in ({"lease": "long"}, {"lease": "0s"}, {"colour": "red"}):
         problem(server.http.put(PATH, json={}, params=params), 400, "invalid_request")
+    batch = {"Content-Type": "application/cloudevents-batch+json"}
+    problem(server.http.put(PATH, json=[], headers=batch), 415, "unsupported_media_type")
     assert bodies(server.stored()) == ["ON"]
 
 

@@ -89,15 +89,16 @@ def test_a_durable_filter_reads_the_state_after_a_restart(server, ending):
     assert bodies(work.drain()) == [{"total": 101}]
 
 
-def test_under_writes_a_filter_sees_exactly_the_changes_before_its_event(server):
-    work = Subscription(server, topic="door", where=ARMED)
-    with meanwhile(lambda n: server.set_state("alarm", {"mode": "off" if n % 2 else "armed"})):
-        for n in range(150):
-            server.publish_lines("door", [n])
-    expected, mode = [], None
-    for event in server.stored():
-        if event["topic"] == "alarm":
-            mode = event["data"]["mode"]
-        elif mode == "armed":
-            expected.append(event["data"])
-    assert bodies(work.drain()) == expected
+def test_under_writes_a_filter_sees_every_change_that_was_answered_before_its_event(server):
+    work = Subscription(server, topic="door", where="STATE('counter').n >= n")
+    server.set_state("counter", {"n": 0})
+    answered = [0]
+
+    def write(n):
+        server.set_state("counter", {"n": n})
+        answered.append(n)
+
+    with meanwhile(write):
+        for _ in range(100):
+            server.publish("door", {"n": answered[-1]})
+    assert work.status("pending") == (100,)

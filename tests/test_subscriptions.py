@@ -36,6 +36,12 @@ def test_an_answer_has_the_fields_that_were_given_except_from(server, ending):
     assert server.get(PATH)["subscriptions"] == [made]
 
 
+def test_a_null_field_is_left_out_and_a_body_may_repeat_the_name(server):
+    made = server.put(f"{PATH}/work", name="work", topic=None, lease=None)
+    assert (made["topic"], "lease" in made) == ("**", False)
+    problem(server.http.put(f"{PATH}/work", json={"name": "other"}), 400, "invalid_request")
+
+
 def test_a_bad_field_is_named_and_changes_nothing(server):
     before = server.put(f"{PATH}/work", topic="a")
     for fields, code, named in [

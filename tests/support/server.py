@@ -253,4 +253,5 @@ def problem(response: httpx.Response, status: int, code: str) -> Json:
     document = response.json()
     assert (document["status"], document["code"]) == (status, code)
     assert document["detail"]
+    assert status not in (503, 507) or "retry-after" in response.headers
     return document
