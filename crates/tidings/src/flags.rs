@@ -44,7 +44,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn priority(text: &str) -> Result<Priority, &'static str> {
-    match text {
+    match &*text.to_ascii_lowercase() {
         "low" => Ok(Priority::Low),
         "normal" => Ok(Priority::Normal),
         "high" => Ok(Priority::High),

@@ -4,6 +4,7 @@ use super::{Api, Object, Request};
 use crate::protocol::malformed;
 use crate::{ChannelSettings, ClassSettings, Error};
 use hyper::Method;
+use tidings_event::topic;
 
 /// A topic prefix with a quality of service.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +84,7 @@ impl Api {
 
     /// The channel that a topic belongs to.
     pub async fn channel_of(&self, topic: &str) -> Result<Channel, Error> {
+        topic::check(topic).map_err(Error::invalid)?;
         let request = Request::new(Method::GET, "channels").query("topic", Some(topic));
         let mut channels = self.ask(request).await?.list("channels", Channel::read)?;
         channels.pop().ok_or_else(|| malformed("a topic has no channel"))

@@ -17,6 +17,8 @@ pub(super) struct Request {
     target: String,
     headers: Vec<(String, String)>,
     body: Bytes,
+    /// An empty name would make it a request for something else.
+    lacks_name: bool,
     /// How long the server may rightly take, beyond the silence that is always allowed.
     pub patience: Duration,
 }
@@ -31,20 +33,21 @@ fn escape(text: &str) -> String {
 
 impl Request {
     pub fn new(method: Method, collection: &str) -> Self {
-        let (headers, body, patience) = Default::default();
-        Self { method, target: collection.into(), headers, body, patience }
+        let (headers, body, lacks_name, patience) = Default::default();
+        Self { method, target: collection.into(), headers, body, lacks_name, patience }
     }
 
     /// Adds one segment to the path.
     pub fn name(mut self, name: &str) -> Self {
+        self.lacks_name |= name.is_empty();
         self.target.push('/');
         self.target += &escape(name);
         self
     }
 
-    /// Adds a segment for each level.
+    /// Adds a segment for each level. Whether a level may be empty is for the server to say.
     pub fn topic(self, topic: &str) -> Self {
-        topic.split('/').fold(self, Self::name)
+        Self { lacks_name: topic.is_empty(), ..topic.split('/').fold(self, Self::name) }
     }
 
     /// Adds a parameter, unless it is `None`. The path must be whole by now.
@@ -89,6 +92,10 @@ impl Request {
     }
 
     pub fn build(&self, server: &Server) -> Result<hyper::Request<Full<Bytes>>, Error> {
+        if self.lacks_name {
+            let detail = "the name, prefix or id is empty; give one".into();
+            return Err(Error::Refused { code: "invalid_request".into(), detail });
+        }
         let start = hyper::Request::builder()
             .method(&self.method)
             .uri(format!("{}/v1/{}", server.prefix, self.target))

@@ -88,6 +88,7 @@ pub fn normal(key: &str, value: &Value) -> Value {
             units::duration_us(key, text).ok().map(units::duration_text)
         }
         ("max_size", Some(text)) => units::size_bytes(key, text).ok().map(units::size_text),
+        ("priority", Some(text)) => Priority::named(text).map(|it| it.name().into()),
         _ => None,
     };
     spelled.map_or_else(|| value.clone(), Value::from)

@@ -21,11 +21,11 @@ fn applying_again_changes_nothing_however_the_file_is_saved() {
 #[test]
 fn spellings_and_defaults_are_no_difference() {
     let served = Served::start();
-    let file = "[[channels]]\nprefix = 'a/**'\nretention = '90m'\nmax_size = 0x800\n\
+    let file = "[[channels]]\nprefix = 'a/**'\nretention = '90m'\nmax_size = 0x800\npriority = 'HIGH'\n\
                 [[subscriptions]]\nname = 's'\nfrom = 2001-01-01T00:00:00Z\nlease = '60m'";
     apply(&served, file, &[]).says("2 changes made");
     apply(&served, file, &[]).is(0, "");
-    let same = "channels.a = {retention = '1.5h', max_size = '2 KiB', template = 'persistent'}\n\
+    let same = "channels.a = {retention = '1.5h', max_size = '2 KiB', template = 'persistent', priority = 'High'}\n\
                 channels.'**' = {}\n\
                 subscriptions.s = {topic = '**', ack_timeout = '30000ms', lease = '1h'}";
     apply(&served, same, &["--prune"]).is(0, "");

@@ -45,6 +45,16 @@ fn a_settings_file_reads_the_same_however_it_is_saved_and_flags_win() {
 }
 
 #[test]
+fn a_key_is_forgotten_after_the_window_that_is_set() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("t.toml"), "idempotency_window = '1ms'").unwrap();
+    let served = Served::start_in(folder, &["--config", "t.toml"]);
+    let publish = || served.ask("pub t x --idempotency-key k")["id"].clone();
+    let first = publish();
+    assert!((0..10_000).any(|_| publish() != first));
+}
+
+#[test]
 fn a_fault_in_the_settings_has_its_line_and_starts_nothing() {
     let folder = TempDir::new().unwrap();
     for (line, cause) in [
