@@ -24,7 +24,7 @@ def test_everyone_who_gets_the_event_can_answer_its_publisher(server):
     events = [s.next() for s in subscribers] + work.take(1) + server.stored()
     ids = [ok(answer(server, event["receipt"], [n])) for n, event in enumerate(events)]
     got = answers.take(len(events))
-    assert [{"id": event["id"]} for event in got] == ids
+    assert [{"id": event["id"], "position": event["position"]} for event in got] == ids
     assert [(e["type"], e["data"]) for e in got] == [("tidings.feedback", [n]) for n in range(6)]
     assert not any(published["feedback"] in str(event) for event in events)
 

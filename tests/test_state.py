@@ -190,3 +190,12 @@ def test_history_is_the_last_changes_that_the_channel_keeps_newest_first(server)
     server.put("/v1/channels/**", retention="1ms")
     wait_for(lambda: server.stored() == [])
     assert server.get(PATH, history=10)["events"] in ([], changes[:1])
+
+
+def test_a_change_that_repeats_a_key_is_not_made_again(server):
+    create = {"Idempotency-Key": "k", "If-None-Match": "*"}
+    first = ok(server.http.put(PATH, json={"n": 1}, headers=create))
+    server.set_state("alarm", {"n": 2})
+    server.restart("kill")
+    assert ok(server.http.put(PATH, json={"n": 1}, headers=create)) == first | {"duplicate": True}
+    assert server.get(PATH) == {"n": 2}

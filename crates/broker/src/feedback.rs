@@ -1,12 +1,13 @@
 //! Answers and reports to the publisher of one event. They are ordinary events, on a topic that only
 //! the publisher is told and that only its exact name selects.
 
-use crate::publish::{Key, Sender};
+use crate::publish::{Key, Sender, check_key};
 use crate::receipt::{self, Purpose, Receipt, Reply};
 use crate::transaction::Transaction;
 use crate::{Broker, Core, Error, Pending, PublishOptions, Published};
 use tidings_event::topic::Level;
 use tidings_event::{Batch, EventBuf, Invalid, TopicPattern};
+use tidings_store::ChannelId;
 
 pub(crate) const ROOT: &str = "$feedback";
 
@@ -22,9 +23,14 @@ pub(crate) fn check_pattern(pattern: &TopicPattern) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn topic(core: &Core, request: u128) -> String {
+/// Feedback is kept on the channel of the event that it is about, which its topic names.
+pub(crate) fn topic(core: &Core, Reply { request, channel }: Reply) -> String {
     let tag = core.signer.tag(Purpose::Topic, &request.to_le_bytes());
-    format!("{ROOT}/{:032x}", u128::from_le_bytes(tag))
+    format!("{ROOT}/{:032x}{:x}", u128::from_le_bytes(tag), channel.0)
+}
+
+pub(crate) fn channel_of(topic: &str) -> Option<ChannelId> {
+    u32::from_str_radix(topic.strip_prefix(ROOT)?.get(33..)?, 16).ok().map(ChannelId)
 }
 
 /// Marks a publish of one event as asking for feedback or a report, and gives the topic for those.
@@ -45,42 +51,41 @@ pub(crate) fn ask(
     };
     let request = u128::from_le_bytes(core.signer.tag(Purpose::Request, &seed.0));
     sender.report = options.report.then_some(request);
+    let reply =
+        Reply { request, channel: core.catalogue.channels().quality(batch.event(0).topic).channel };
     if options.feedback {
         let mut event = EventBuf::from(batch.event(0));
-        let channel = core.catalogue.channels().quality(&event.topic).channel;
-        let receipt = Receipt { claim: None, reply: Some(Reply { request, channel }) };
+        let receipt = Receipt { claim: None, reply: Some(reply) };
         event.attributes.set_text(receipt::ATTRIBUTE, &core.signer.write(receipt));
         batch.clear();
         batch.push_trusted(event.as_event());
     }
-    Ok(topic(core, request))
+    Ok(topic(core, reply))
 }
 
 impl Broker {
-    /// Answers the publisher of the event that a receipt came with, and gives the answer's id. The
-    /// answer's own topic is ignored.
+    /// Answers the publisher of the event that a receipt came with. The answer's own topic is ignored,
+    /// and so are all options but the idempotency key and the class.
     pub fn send_feedback(
         &self,
         receipt: &str,
         mut answer: EventBuf,
-    ) -> Result<Pending<String>, Error> {
+        options: PublishOptions<'_>,
+    ) -> Result<Pending<Published>, Error> {
         let core = &*self.core;
-        let Reply { request, channel } =
-            core.signer.read(receipt)?.reply.ok_or(Error::NoFeedback)?;
+        let reply = core.signer.read(receipt)?.reply.ok_or(Error::NoFeedback)?;
+        let sender =
+            Sender { channel: Some(reply.channel), ..core.catalogue.sender(options.class)? };
+        check_key(options.idempotency_key)?;
         answer.as_event().check()?;
-        answer.topic = topic(core, request);
+        answer.topic = topic(core, reply);
         if answer.attributes.as_attributes().get("type").is_none() {
             answer.attributes.set_text("type", "tidings.feedback");
         }
         let (mut batch, mut transaction) = (Batch::default(), Transaction::new(core));
         batch.push_trusted(answer.as_event());
-        transaction.add_published(
-            batch,
-            Sender { channel: Some(channel), ..Sender::default() },
-            None,
-        );
+        transaction.add_published(batch, sender, options.idempotency_key);
         let staged = transaction.stage()?;
-        let Published { last, .. } = staged.published;
-        Ok(Pending { answer: last.map(|(id, _)| id).unwrap_or_default(), ticket: staged.ticket })
+        Ok(Pending { answer: staged.published, ticket: staged.ticket })
     }
 }

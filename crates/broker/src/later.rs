@@ -107,7 +107,7 @@ pub(crate) fn schedule(
         row.timer(&id).set(&mut draft);
         last_id = Some(id);
     }
-    draft.transaction.add_scheduled(keys, due_us, last_id);
+    draft.transaction.add_checked_keys(keys, Some((due_us, last_id)));
     let staged = draft.stage()?;
     Ok(Pending { answer: staged.published, ticket: staged.ticket })
 }

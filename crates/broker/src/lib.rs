@@ -54,7 +54,7 @@ pub use publish::{Place, PublishOptions, Published, Reach};
 pub use selection::Selection;
 pub use session::Session;
 pub use start::Start;
-pub use state::{Condition, State, StateChange, Tags};
+pub use state::{Condition, State, StateChange, StateOptions, Tags};
 pub use tables::Listing;
 
 use commit::Commit;

@@ -31,6 +31,8 @@ pub(crate) struct Transaction<'a> {
     pub is_idle: bool,
     /// Of a client's events, which are the first.
     keys: Option<Keys>,
+    /// They are known to be no repeats.
+    are_keys_checked: bool,
     /// If those events are published for later: when, and the id of the last.
     due: Option<(i64, Option<String>)>,
 }
@@ -41,13 +43,12 @@ pub(crate) struct Staged {
     /// Of a client's events.
     pub published: Published,
     pub reach: Reach,
-    /// Of its first event.
-    pub sequence: u64,
 }
 
 impl<'a> Transaction<'a> {
     pub fn new(core: &'a Core) -> Self {
-        let (parts, edits, generation, sequenced_row, keys, due) = Default::default();
+        let (parts, edits, generation, sequenced_row, keys, are_keys_checked, due) =
+            Default::default();
         let (time_us, needs_a_match, is_idle) = (core.now_us(), false, false);
         Self {
             core,
@@ -59,6 +60,7 @@ impl<'a> Transaction<'a> {
             needs_a_match,
             is_idle,
             keys,
+            are_keys_checked,
             due,
         }
     }
@@ -75,9 +77,10 @@ impl<'a> Transaction<'a> {
         self.add(batch, sender);
     }
 
-    /// Has it remember the keys of events that its edits keep for later, and that are no repeats.
-    pub fn add_scheduled(&mut self, keys: Keys, due_us: i64, last_id: Option<String>) {
-        (self.keys, self.due) = (Some(keys), Some((due_us, last_id)));
+    /// Has it remember keys that a draft has found to be new. They are of its first events, or of
+    /// events that its edits keep until a time, the last of which has the id.
+    pub fn add_checked_keys(&mut self, keys: Keys, due: Option<(i64, Option<String>)>) {
+        (self.keys, self.are_keys_checked, self.due) = (Some(keys), true, due);
     }
 
     /// Matches its events and gives it its place in the order. Afterwards `edits` are as staged.
@@ -119,7 +122,7 @@ impl<'a> Transaction<'a> {
         if commit.is_closed() {
             return Err(Error::Unavailable);
         }
-        let unchecked = self.keys.as_mut().filter(|_| self.due.is_none());
+        let unchecked = self.keys.as_mut().filter(|_| !self.are_keys_checked);
         match unchecked.map(|keys| keys.find_repeats(&commit.keys, self.time_us)) {
             None | Some(Repeats::None) => {}
             Some(Repeats::Whole(first)) => {
@@ -201,6 +204,6 @@ impl<'a> Transaction<'a> {
             }
             Ticket::default()
         };
-        Ok(Staged { ticket, published, reach: Reach::default(), sequence })
+        Ok(Staged { ticket, published, reach: Reach::default() })
     }
 }

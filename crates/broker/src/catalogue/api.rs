@@ -143,9 +143,12 @@ impl Broker {
             Some(old) => old.id,
             None => draft.take_ids("channels", 1)? as u32 + SERVICE.0,
         };
+        let has_switched = old
+            .as_ref()
+            .is_some_and(|old| old.has_switched || old.settings.persistent != settings.persistent);
         let unchanged = old.filter(|old| old.settings.persistent == settings.persistent);
         let since = unchanged.map_or((draft.sequence, draft.now_us()), |old| old.since);
-        let row = ChannelRow { id, since, settings };
+        let row = ChannelRow { id, since, has_switched, settings };
         draft.put(CHANNELS, &owned_key(prefix), &row);
         draft.write()?;
         refresh(core, &mut core.catalogue.channels.write().rows, CHANNELS, prefix)?;

@@ -9,8 +9,9 @@ pub use fields::{ChannelFields, ClassFields};
 pub(crate) use fields::{check_name, check_notes};
 
 use crate::log::VOLATILE;
+use crate::publish::Sender;
 use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES};
-use crate::{Error, Selection, units};
+use crate::{Error, Selection, feedback, units};
 use fields::{ClassRow, Settings};
 use hashbrown::HashMap;
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -38,6 +39,9 @@ struct ChannelRow {
     id: u32,
     /// The sequence and time from which it has been as persistent, or as volatile, as it is now.
     since: (u64, i64),
+    /// Before that, it was the other.
+    #[serde(default)]
+    has_switched: bool,
     settings: Settings,
 }
 
@@ -121,10 +125,13 @@ impl Catalogue {
         self.channels.read()
     }
 
-    /// The priority of a class.
-    pub fn class(&self, name: &str) -> Result<Option<Priority>, Error> {
+    /// A client of this class, or of none.
+    pub fn sender(&self, class: Option<&str>) -> Result<Sender, Error> {
+        let Some(name) = class else { return Ok(Sender::default()) };
         match self.classes.read().get(name) {
-            Some(class) => Ok(class.priority.map(|priority| priority.0)),
+            Some(row) => {
+                Ok(Sender { class: row.priority.map(|named| named.0), ..Sender::default() })
+            }
             None => Err(Error::Request(format!(
                 "there is no class {}; define it with PUT /v1/classes/NAME, or name none",
                 units::quoted(name)
@@ -154,8 +161,7 @@ impl Catalogue {
         if fixed.starts_with("$tidings") {
             return holdings.retain(|id, _| *id == SERVICE);
         } else if fixed.starts_with('$') {
-            // Feedback is kept with the event that it answers.
-            return;
+            return holdings.retain(|id, _| feedback::channel_of(&fixed) == Some(*id));
         }
         let channels = self.channels.read();
         let is_below = |prefix: &str| has_wildcard && prefixes(prefix).any(|above| above == fixed);
@@ -171,8 +177,9 @@ impl Catalogue {
                 break;
             }
         }
-        let may_be_volatile =
-            |row: &&ChannelRow| !row.settings.persistent || !predates(row.since.0, row.since.1);
+        let may_be_volatile = |row: &&ChannelRow| {
+            !row.settings.persistent || row.has_switched && !predates(row.since.0, row.since.1)
+        };
         let is_known =
             |id: ChannelId| id == DEFAULT || channels.rows.values().any(|row| row.id == id.0);
         holdings.retain(|id, _| match *id {

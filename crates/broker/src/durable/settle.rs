@@ -5,7 +5,7 @@ use super::queue::Visit;
 use super::row::{self, Mark, Record, RowKey};
 use crate::log::Reader;
 use crate::publish::{EXPIRY, Sender};
-use crate::receipt::{self, Claim};
+use crate::receipt::{self, Claim, Reply};
 use crate::{Broker, Error, Pending, feedback, notice, units};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -78,9 +78,8 @@ impl Broker {
         let claims = self.claims(queue.id, receipts)?;
         let work =
             |visit: &mut Visit<'_>| visit.give_back(&claims, (!how.give_up).then_some(delay_us));
-        let (answer, ticket) = queue.visit(&self.core)?.run(how.give_up, work)?;
-        // Only giving up is promised to last.
-        Ok(Pending { answer, ticket: if how.give_up { ticket } else { Default::default() } })
+        let (answer, ticket) = queue.visit(&self.core)?.run(true, work)?;
+        Ok(Pending { answer, ticket })
     }
 
     /// In order, and each once.
@@ -293,7 +292,8 @@ impl Visit<'_> {
     fn report(&mut self, entry: &Entry, index: usize, outcome: &str) {
         let Some(request) = entry.terms.report else { return };
         let data = json!({"id": view(entry, index).attribute("id"), "subscription": self.queue.name, "outcome": outcome});
-        let report = notice::one(&feedback::topic(self.core, request), "tidings.report", &data);
+        let topic = feedback::topic(self.core, Reply { request, channel: entry.terms.channel });
+        let report = notice::one(&topic, "tidings.report", &data);
         self.transaction
             .add(report, Sender { channel: Some(entry.terms.channel), ..self.as_producer() });
     }

@@ -76,6 +76,12 @@ impl Keys {
         }
     }
 
+    /// Of a change of state, which is one event. It is never a repeat of a publish.
+    pub fn of_state(topic: &str, idempotency_key: Option<&str>) -> Self {
+        let request = idempotency_key.map(|key| Key::of(&[topic, key, "", "state"]));
+        Self { request, count: 1, ..Self::of(&Batch::default(), None) }
+    }
+
     /// The place of the last event that has not been left out.
     fn last(&self) -> Option<usize> {
         (self.count - self.duplicates).checked_sub(1)

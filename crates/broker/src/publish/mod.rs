@@ -67,6 +67,13 @@ impl Published {
     }
 }
 
+pub(crate) fn check_key(idempotency_key: Option<&str>) -> Result<(), Invalid> {
+    match idempotency_key.map_or(0, str::len) {
+        ..=IDEMPOTENCY_KEY_BYTES_MAX => Ok(()),
+        _ => Err(Invalid::too_many_bytes("the idempotency key", IDEMPOTENCY_KEY_BYTES_MAX)),
+    }
+}
+
 impl Broker {
     /// Stores all of a batch or none, and queues it for its subscribers. It waits for none of them.
     pub fn publish(
@@ -76,12 +83,9 @@ impl Broker {
     ) -> Result<Pending<Published>, Error> {
         let core = &*self.core;
         let key = options.idempotency_key;
-        if key.is_some_and(|key| key.len() > IDEMPOTENCY_KEY_BYTES_MAX) {
-            Err(Invalid::too_many_bytes("the idempotency key", IDEMPOTENCY_KEY_BYTES_MAX))?;
-        }
+        check_key(key)?;
         let mut transaction = Transaction::new(core);
-        let class = options.class.map(|name| core.catalogue.class(name)).transpose()?.flatten();
-        let mut sender = Sender { class, ..Sender::default() };
+        let mut sender = core.catalogue.sender(options.class)?;
         let due_us = options.due_us(transaction.time_us)?;
         batch = options.set_attributes(batch, due_us.unwrap_or(0).max(transaction.time_us))?;
         if let Some(due_us) = due_us {

@@ -1,22 +1,22 @@
-//! The latest value of a topic. A change is one transaction: its row, and the event that tells of it.
+//! The latest value of a topic.
 
 mod cache;
+mod change;
 mod condition;
 mod patch;
 mod row;
 
 pub(crate) use cache::Cache;
+pub(crate) use change::lapse;
+pub use change::{StateChange, StateOptions};
 pub use condition::{Condition, Tags};
 
-use crate::draft::Draft;
 use crate::limits::HISTORY_MAX;
 use crate::log::Reader;
-use crate::publish::{EXPIRY, Sender};
 use crate::tables::{self, STATES, owned_key};
-use crate::timers::{Kind, Timer};
-use crate::{Broker, Core, Error, Events, Pending, Selection, units};
+use crate::{Broker, Core, Error, Events, Selection};
 use row::{Lease, Row};
-use tidings_event::{Batch, EventBuf, topic};
+use tidings_event::topic;
 use tidings_store::Entry;
 
 /// A topic's value.
@@ -29,45 +29,8 @@ pub struct State {
     pub expires: Option<String>,
 }
 
-/// The answer to a change.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StateChange {
-    pub id: String,
-    /// Also the new value's tag.
-    pub position: String,
-    pub expires: Option<String>,
-}
-
 fn missing(topic: &str) -> Error {
     Error::NotFound(format!("the topic `{topic}` has no state; set it with PUT"))
-}
-
-fn lease_timer(topic: &str, lease: Lease) -> Timer<'_> {
-    Timer::lease(Kind::StateLease, topic, lease.expires_us)
-}
-
-fn read(draft: &Draft<'_>, topic: &str) -> Result<Option<Row>, Error> {
-    draft.get_bytes(STATES, &owned_key(topic))?.map(|bytes| Row::decode(&bytes)).transpose()
-}
-
-/// Publishes the deletion of a value, and removes it.
-fn remove(draft: &mut Draft<'_>, old: &Row, reason: &str) {
-    let mut event = EventBuf::from(old.event());
-    for name in ["id", "source", "time", EXPIRY] {
-        event.attributes.remove(name);
-    }
-    event.attributes.set_text("type", "tidings.deleted");
-    event.attributes.set_text("reason", reason);
-    let mut batch = Batch::default();
-    batch.push_trusted(event.as_event());
-    draft.transaction.add(batch, Sender::default());
-    draft.delete(STATES, &owned_key(&event.topic));
-    old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(draft));
-}
-
-pub(crate) fn lapse(draft: &mut Draft<'_>, topic: &str) -> Result<(), Error> {
-    read(draft, topic)?.iter().for_each(|old| remove(draft, old, "lapsed"));
-    Ok(())
 }
 
 /// Some of the current values, in the order of their topics.
@@ -145,133 +108,5 @@ impl Broker {
                 .for_each(|(entry, index)| events.push_one(entry, index));
         }
         Ok(events)
-    }
-
-    /// Begins a change: gives the draft and the value, if there is one and it meets the condition.
-    fn edit_state(
-        &self,
-        topic: &str,
-        condition: &Condition,
-    ) -> Result<(Draft<'_>, Option<Row>), Error> {
-        topic::check(topic)?;
-        let mut draft = Draft::begin(&self.core)?;
-        let old = read(&draft, topic)?;
-        // A lapse that its timer has not come to yet is published first.
-        if let Some(lapsed) = old.as_ref().filter(|row| row.has_lapsed(draft.now_us())) {
-            remove(&mut draft, lapsed, "lapsed");
-            draft.stage()?.ticket.hurry();
-            return self.edit_state(topic, condition);
-        }
-        condition.check(old.as_ref().map(|row| self.core.position(row.sequence)).as_deref())?;
-        Ok((draft, old))
-    }
-
-    /// Sets the value of the event's topic.
-    pub fn put_state(
-        &self,
-        event: EventBuf,
-        lease: Option<&str>,
-        condition: &Condition,
-    ) -> Result<Pending<StateChange>, Error> {
-        let lease_us = lease.map(|text| units::duration_us("lease", text)).transpose()?;
-        event.as_event().check()?;
-        let (draft, old) = self.edit_state(&event.topic, condition)?;
-        self.set_state(draft, old, event, lease_us)
-    }
-
-    /// Applies the event's body, a JSON merge patch, to the value of its topic.
-    pub fn patch_state(
-        &self,
-        mut event: EventBuf,
-        lease: Option<&str>,
-        condition: &Condition,
-    ) -> Result<Pending<StateChange>, Error> {
-        let lease_us = lease.map(|text| units::duration_us("lease", text)).transpose()?;
-        let patch = patch::Patch::read(&event.as_event())?;
-        let (draft, old) = self.edit_state(&event.topic, condition)?;
-        event.body = patch.apply(old.as_ref().map(Row::event))?;
-        event.attributes.set_text("datacontenttype", "application/json");
-        event.as_event().check()?;
-        let lease_us = lease_us.or(old.as_ref().and_then(|old| Some(old.lease?.length_us)));
-        self.set_state(draft, old, event, lease_us)
-    }
-
-    fn set_state(
-        &self,
-        mut draft: Draft<'_>,
-        old: Option<Row>,
-        mut event: EventBuf,
-        lease_us: Option<i64>,
-    ) -> Result<Pending<StateChange>, Error> {
-        let core = &*self.core;
-        if event.attributes.as_attributes().get("type").is_none() {
-            let kind = if old.is_some() { "tidings.updated" } else { "tidings.created" };
-            event.attributes.set_text("type", kind);
-        }
-        let mut batch = Batch::default();
-        batch.push_trusted(event.as_event());
-        draft.transaction.add(batch.clone(), Sender::default());
-        let (number, time_us) = (draft.transaction.parts[0].number, draft.now_us());
-        let lease = lease_us.map(|length_us| Lease { length_us, expires_us: time_us + length_us });
-        let mut earlier = Vec::new();
-        if let Some(old) = old {
-            old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(&mut draft));
-            earlier.extend([old.sequence].into_iter().chain(old.earlier).take(HISTORY_MAX - 1));
-        }
-        lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).set(&mut draft));
-        let origin = core.run.origin.clone();
-        let row = Row { lease, earlier, origin, number, time_us, batch, sequence: 0 };
-        draft.put_bytes(STATES, &owned_key(&event.topic), &row.encode_without_sequence());
-        draft.transaction.sequenced_row = Some((STATES, owned_key(&event.topic)));
-        let staged = draft.stage()?;
-        let id = event
-            .attributes
-            .as_attributes()
-            .get("id")
-            .map_or_else(|| core.id(number), str::to_owned);
-        let answer = StateChange {
-            id,
-            position: core.position(staged.sequence),
-            expires: lease.map(Lease::deadline),
-        };
-        Ok(Pending { answer, ticket: staged.ticket })
-    }
-
-    pub fn delete_state(
-        &self,
-        topic: &str,
-        condition: &Condition,
-    ) -> Result<Pending<StateChange>, Error> {
-        let (mut draft, old) = self.edit_state(topic, condition)?;
-        remove(&mut draft, &old.ok_or_else(|| missing(topic))?, "deleted");
-        let id = self.core.id(draft.transaction.parts[0].number);
-        let staged = draft.stage()?;
-        let answer =
-            StateChange { id, position: self.core.position(staged.sequence), expires: None };
-        Ok(Pending { answer, ticket: staged.ticket })
-    }
-
-    /// Renews a value's lease, or gives it one. Answers with the new deadline.
-    pub fn renew_state(
-        &self,
-        topic: &str,
-        lease: Option<&str>,
-        condition: &Condition,
-    ) -> Result<Pending<String>, Error> {
-        let length_us = lease.map(|text| units::duration_us("lease", text)).transpose()?;
-        let (mut draft, row) = self.edit_state(topic, condition)?;
-        let mut row = row.ok_or_else(|| missing(topic))?;
-        let length_us = length_us.or(row.lease.map(|old| old.length_us)).ok_or_else(|| {
-            Error::Conflict(format!(
-                "the state of `{topic}` has no lease to renew; give it one with `lease`"
-            ))
-        })?;
-        let lease = Lease { length_us, expires_us: draft.now_us() + length_us };
-        row.lease.replace(lease).iter().for_each(|old| lease_timer(topic, *old).clear(&mut draft));
-        lease_timer(topic, lease).set(&mut draft);
-        let mut bytes = row.encode_without_sequence();
-        bytes.extend(row.sequence.to_le_bytes());
-        draft.put_bytes(STATES, &owned_key(topic), &bytes);
-        Ok(Pending { answer: lease.deadline(), ticket: draft.stage()?.ticket })
     }
 }

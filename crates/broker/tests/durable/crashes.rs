@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tidings_broker::{
-    Condition, Error, Pending, PublishOptions, Selection, Session, Start, Ticket,
+    Error, Pending, PublishOptions, Selection, Session, Start, StateOptions, Ticket,
 };
 use tidings_event::{Event, EventBuf};
 use tidings_store::{EmbeddedStore, Options, PretendDisk};
@@ -156,10 +156,7 @@ impl Clients {
             21 => {
                 let event =
                     EventBuf::from(Event::new("state", json!({"n": n}).to_string().as_bytes()));
-                self.sent(
-                    rig.broker.put_state(event, None, &Condition::default()),
-                    Promise::State(n),
-                );
+                self.sent(rig.broker.put_state(event, &StateOptions::default()), Promise::State(n));
             }
             22 => {
                 let mut event =

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use serde_json::json;
-use tidings_broker::{Condition, Error, Fate, PublishOptions};
+use tidings_broker::{Error, Fate, PublishOptions, StateOptions};
 use tidings_event::{Event, EventBuf};
 use tidings_store::Table;
 
@@ -112,14 +112,13 @@ fn state_outlives_retention_but_not_its_lease() {
     let put = |rig: &Rig, topic, lease| {
         rig.answer(rig.broker.put_state(
             EventBuf::from(Event::new(topic, br#"{"n":1}"#)),
-            lease,
-            &Condition::default(),
+            &StateOptions { lease, ..Default::default() },
         ));
     };
     put(&rig, "kept", None);
     put(&rig, "leased", Some("30d"));
     rig.pass(20 * 24 * HOUR_US);
-    rig.answer(rig.broker.renew_state("leased", None, &Condition::default()));
+    rig.answer(rig.broker.renew_state("leased", &StateOptions::default()));
     rig.pass(20 * 24 * HOUR_US);
     assert!(rig.replay("**", "earliest").is_empty() && rig.broker.state("leased").is_ok());
     rig.clock.advance(20 * 24 * HOUR_US);

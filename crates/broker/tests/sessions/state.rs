@@ -4,7 +4,7 @@ use crate::support::*;
 use fastrand::Rng;
 use serde_json::json;
 use std::collections::HashMap;
-use tidings_broker::{Condition, Start};
+use tidings_broker::{Start, StateOptions};
 
 #[tokio::test]
 async fn the_values_that_match_come_by_topic_and_resume_as_state() {
@@ -38,7 +38,7 @@ async fn changes_during_a_snapshot_are_neither_skipped_nor_repeated() {
         let mut live = rig.subscribe(on("t/*"), "state").await;
         let mut listing = rig.broker.session();
         listing.read_past(0, on("t/*"), Start::State).unwrap();
-        drop(rig.broker.delete_state("gone", &Condition::default()).unwrap());
+        drop(rig.broker.delete_state("gone", &StateOptions::default()).unwrap());
         let (mut got, mut listed) = (Vec::new(), Vec::new());
         for _ in 0..300 {
             let topic = random.usize(..values.len());

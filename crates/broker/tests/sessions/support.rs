@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use tidings_broker::{
-    Broker, Clock, Condition, Options, Place, PublishOptions, Selection, Session,
+    Broker, Clock, Options, Place, PublishOptions, Selection, Session, StateOptions,
 };
 use tidings_event::cloudevents::Writer;
 use tidings_event::{Batch, Event};
@@ -86,7 +86,7 @@ impl Rig {
     pub fn set(&self, topic: &str, n: u64) {
         let body = json!({"n": n}).to_string();
         let event = Event::new(topic, body.as_bytes()).into();
-        drop(self.broker.put_state(event, None, &Condition::default()).expect("a change"));
+        drop(self.broker.put_state(event, &StateOptions::default()).expect("a change"));
         self.broker.flush();
     }
 

@@ -31,9 +31,12 @@ pub(super) async fn publish(mut call: Call) -> Reply {
 pub(super) async fn feedback(mut call: Call) -> Reply {
     call.no_parameters()?;
     let (receipt, event) = (call.name()?, call.event("").await?);
-    let pending = sized_work(event.body.len(), || call.broker().send_feedback(&receipt, event))?;
-    let id = pending.done().await?;
-    reply::object(Object::new().with("id", id))
+    let bytes = event.body.len();
+    let (idempotency_key, class) = (call.header("idempotency-key")?, class(call.headers())?);
+    let options = PublishOptions { idempotency_key, class, ..PublishOptions::default() };
+    let stage = || call.broker().send_feedback(&receipt, event, options);
+    let published = sized_work(bytes, stage)?.done().await?;
+    reply::object(Object::new().with_published(&published, Extent::OneEvent))
 }
 
 pub(super) async fn list_scheduled(call: Call) -> Reply {

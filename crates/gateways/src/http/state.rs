@@ -1,6 +1,6 @@
 //! `/v1/state/{topic}`: a topic's value, with its conditions and its lease.
 
-use super::call::Call;
+use super::call::{Call, class};
 use super::reply::{self, Reply};
 use crate::object::Object;
 use crate::problem::Problem;
@@ -10,7 +10,9 @@ use axum::http::header::{
 };
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use tidings_broker::{Broker, Condition, Delivery, Error, Pending, StateChange, Tags};
+use tidings_broker::{
+    Broker, Condition, Delivery, Error, Pending, StateChange, StateOptions, Tags,
+};
 use tidings_event::cloudevents::Writer;
 use tidings_event::{EventBuf, body};
 
@@ -63,38 +65,40 @@ pub(super) async fn patch(call: Call) -> Reply {
     set(call, Broker::patch_state).await
 }
 
-type Setter =
-    fn(&Broker, EventBuf, Option<&str>, &Condition) -> Result<Pending<StateChange>, Error>;
+type Setter = fn(&Broker, EventBuf, &StateOptions<'_>) -> Result<Pending<StateChange>, Error>;
+
+fn options<'a>(call: &'a Call, lease: Option<&'a str>) -> Result<StateOptions<'a>, Problem> {
+    let (idempotency_key, class) = (call.header("idempotency-key")?, class(call.headers())?);
+    Ok(StateOptions { lease, condition: condition(call)?, idempotency_key, class })
+}
 
 async fn set(mut call: Call, stage: Setter) -> Reply {
-    let (topic, [lease], condition) =
-        (call.topic()?, call.parameters(["lease"])?, condition(&call)?);
-    let event = call.event(&topic).await?;
-    let pending =
-        sized_work(event.body.len(), || stage(call.broker(), event, lease.text(), &condition))?;
+    let (topic, [lease]) = (call.topic()?, call.parameters(["lease"])?);
+    let (event, options) = (call.event(&topic).await?, options(&call, lease.text())?);
+    let pending = sized_work(event.body.len(), || stage(call.broker(), event, &options))?;
     changed(pending.done().await?)
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
     call.no_parameters()?;
-    changed(call.broker().delete_state(&call.topic()?, &condition(&call)?)?.done().await?)
+    changed(call.broker().delete_state(&call.topic()?, &options(&call, None)?)?.done().await?)
 }
 
 pub(super) async fn renew(mut call: Call) -> Reply {
-    let (topic, [lease], condition) =
-        (call.topic()?, call.parameters(["lease"])?, condition(&call)?);
+    let (topic, [lease]) = (call.topic()?, call.parameters(["lease"])?);
     // Whoever sends a value here means to set it, and must not be told that all went well.
     let body = call.body(("the request's body", tidings_event::limits::BODY_BYTES_MAX)).await?;
     if !matches!(body.trim_ascii(), b"" | b"{}") {
         let detail = "POST only renews a lease, and takes no body; set the value with PUT";
         return Err(Problem::request(detail));
     }
-    let expires = call.broker().renew_state(&topic, lease.text(), &condition)?.done().await?;
+    let expires = call.broker().renew_state(&topic, &options(&call, lease.text())?)?.done().await?;
     Ok(described(reply::object(Object::new().with("expires", &expires))?, None, Some(expires)))
 }
 
-fn changed(StateChange { id, position, expires }: StateChange) -> Reply {
-    let response = reply::object(Object::new().with("id", id).with("position", &position))?;
+fn changed(StateChange { id, position, expires, is_duplicate }: StateChange) -> Reply {
+    let answer = Object::new().with("id", id).with("position", &position);
+    let response = reply::object(answer.with_some("duplicate", is_duplicate.then_some(true)))?;
     Ok(described(response, Some(&position), expires))
 }
 

@@ -89,8 +89,13 @@ impl Connection<'_> {
 
     fn feedback(&self, fields: &mut Fields<'_>, echo: Echo) -> Outcome {
         let (receipt, event) = (fields.text("receipt")?, described::take_event(fields)?);
+        let key = fields.text("idempotency_key")?.filter(|key| !key.is_empty());
         fields.finish()?;
-        let pending = self.broker.send_feedback(&fields.require("receipt", receipt)?, event)?;
-        Ok(pending.map(|id| echo.answer("published").with("count", 1).with("id", id)))
+        let (idempotency_key, class) = (key.as_deref(), self.class.as_deref());
+        let options = PublishOptions { idempotency_key, class, ..PublishOptions::default() };
+        let pending =
+            self.broker.send_feedback(&fields.require("receipt", receipt)?, event, options)?;
+        Ok(pending
+            .map(|published| echo.answer("published").with_published(&published, Extent::Both)))
     }
 }

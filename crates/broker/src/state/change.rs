@@ -1,0 +1,218 @@
+//! Changing a value. Each change is one transaction: its row, and the event that tells of it.
+
+use super::row::{Lease, Row};
+use super::{Condition, missing, patch};
+use crate::draft::Draft;
+use crate::limits::HISTORY_MAX;
+use crate::publish::{EXPIRY, Keys, Repeats, Sender, check_key};
+use crate::tables::{STATES, owned_key};
+use crate::timers::{Kind, Timer};
+use crate::{Broker, Error, Pending, Place, Published, units};
+use tidings_event::{Batch, EventBuf, topic};
+
+/// What a client can ask for with a change, as it wrote it.
+#[derive(Debug, Clone, Default)]
+pub struct StateOptions<'a> {
+    pub lease: Option<&'a str>,
+    pub condition: Condition,
+    pub idempotency_key: Option<&'a str>,
+    pub class: Option<&'a str>,
+}
+
+/// The answer to a change.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StateChange {
+    pub id: String,
+    /// Also the new value's tag.
+    pub position: String,
+    pub expires: Option<String>,
+    /// It was made before, and this is the first answer again.
+    pub is_duplicate: bool,
+}
+
+impl StateOptions<'_> {
+    fn lease_us(&self) -> Result<Option<i64>, Error> {
+        self.lease.map(|text| units::duration_us("lease", text)).transpose()
+    }
+}
+
+impl From<Published> for StateChange {
+    fn from(published: Published) -> Self {
+        let is_duplicate = published.is_duplicate();
+        match published.last {
+            Some((id, Place::Position(position))) => {
+                Self { id, position, expires: None, is_duplicate }
+            }
+            _ => Self::default(),
+        }
+    }
+}
+
+fn lease_timer(topic: &str, lease: Lease) -> Timer<'_> {
+    Timer::lease(Kind::StateLease, topic, lease.expires_us)
+}
+
+fn read(draft: &Draft<'_>, topic: &str) -> Result<Option<Row>, Error> {
+    draft.get_bytes(STATES, &owned_key(topic))?.map(|bytes| Row::decode(&bytes)).transpose()
+}
+
+/// Publishes the deletion of a value, and removes it.
+fn remove(draft: &mut Draft<'_>, old: &Row, reason: &str, sender: Sender) {
+    let mut event = EventBuf::from(old.event());
+    for name in ["id", "source", "time", EXPIRY] {
+        event.attributes.remove(name);
+    }
+    event.attributes.set_text("type", "tidings.deleted");
+    event.attributes.set_text("reason", reason);
+    let mut batch = Batch::default();
+    batch.push_trusted(event.as_event());
+    draft.transaction.add(batch, sender);
+    draft.delete(STATES, &owned_key(&event.topic));
+    old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(draft));
+}
+
+pub(crate) fn lapse(draft: &mut Draft<'_>, topic: &str) -> Result<(), Error> {
+    read(draft, topic)?.iter().for_each(|old| remove(draft, old, "lapsed", Sender::default()));
+    Ok(())
+}
+
+/// Publishes the event and makes it the value. Gives its lease.
+fn set(
+    draft: &mut Draft<'_>,
+    old: Option<Row>,
+    mut event: EventBuf,
+    lease_us: Option<i64>,
+    sender: Sender,
+) -> Option<Lease> {
+    if event.attributes.as_attributes().get("type").is_none() {
+        let kind = if old.is_some() { "tidings.updated" } else { "tidings.created" };
+        event.attributes.set_text("type", kind);
+    }
+    let mut batch = Batch::default();
+    batch.push_trusted(event.as_event());
+    draft.transaction.add(batch.clone(), sender);
+    let (number, time_us) = (draft.transaction.parts[0].number, draft.now_us());
+    let lease = lease_us.map(|length_us| Lease { length_us, expires_us: time_us + length_us });
+    let mut earlier = Vec::new();
+    if let Some(old) = old {
+        old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(draft));
+        earlier.extend([old.sequence].into_iter().chain(old.earlier).take(HISTORY_MAX - 1));
+    }
+    lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).set(draft));
+    let origin = draft.transaction.core.run.origin.clone();
+    let row = Row { lease, earlier, origin, number, time_us, batch, sequence: 0 };
+    draft.put_bytes(STATES, &owned_key(&event.topic), &row.encode_without_sequence());
+    draft.transaction.sequenced_row = Some((STATES, owned_key(&event.topic)));
+    lease
+}
+
+impl Broker {
+    /// Gives a draft, and the topic's value if it has one.
+    fn begin_state(&self, topic: &str) -> Result<(Draft<'_>, Option<Row>), Error> {
+        topic::check(topic)?;
+        let mut draft = Draft::begin(&self.core)?;
+        let old = read(&draft, topic)?;
+        // A lapse that its timer has not come to yet is published first.
+        if let Some(lapsed) = old.as_ref().filter(|row| row.has_lapsed(draft.now_us())) {
+            remove(&mut draft, lapsed, "lapsed", Sender::default());
+            draft.stage()?.ticket.hurry();
+            return self.begin_state(topic);
+        }
+        Ok((draft, old))
+    }
+
+    fn check_state(&self, row: Option<&Row>, condition: &Condition) -> Result<(), Error> {
+        condition.check(row.map(|row| self.core.position(row.sequence)).as_deref())
+    }
+
+    /// Makes a change of one event, unless it is a repeat or its condition fails.
+    fn change_state(
+        &self,
+        topic: &str,
+        options: &StateOptions<'_>,
+        change: impl FnOnce(&mut Draft<'_>, Option<Row>, Sender) -> Result<Option<Lease>, Error>,
+    ) -> Result<Pending<StateChange>, Error> {
+        let core = &*self.core;
+        check_key(options.idempotency_key)?;
+        let (sender, mut keys) =
+            (core.catalogue.sender(options.class)?, Keys::of_state(topic, options.idempotency_key));
+        let (mut draft, old) = self.begin_state(topic)?;
+        let repeats = keys.find_repeats(&core.commit.lock().keys, draft.now_us());
+        if let Repeats::Whole(first) = repeats {
+            return Ok(Pending { answer: first.again(core).into(), ticket: draft.stage()?.ticket });
+        }
+        self.check_state(old.as_ref(), &options.condition)?;
+        let expires = change(&mut draft, old, sender)?.map(Lease::deadline);
+        draft.transaction.add_checked_keys(keys, None);
+        let staged = draft.stage()?;
+        Ok(Pending {
+            answer: StateChange { expires, ..staged.published.into() },
+            ticket: staged.ticket,
+        })
+    }
+
+    /// Sets the value of the event's topic.
+    pub fn put_state(
+        &self,
+        event: EventBuf,
+        options: &StateOptions<'_>,
+    ) -> Result<Pending<StateChange>, Error> {
+        let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
+        event.as_event().check()?;
+        self.change_state(&topic, options, |draft, old, sender| {
+            Ok(set(draft, old, event, lease_us, sender))
+        })
+    }
+
+    /// Applies the event's body, a JSON merge patch, to the value of its topic.
+    pub fn patch_state(
+        &self,
+        mut event: EventBuf,
+        options: &StateOptions<'_>,
+    ) -> Result<Pending<StateChange>, Error> {
+        let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
+        let patch = patch::Patch::read(&event.as_event())?;
+        self.change_state(&topic, options, |draft, old, sender| {
+            event.body = patch.apply(old.as_ref().map(Row::event))?;
+            event.attributes.set_text("datacontenttype", "application/json");
+            event.as_event().check()?;
+            let lease_us = lease_us.or(old.as_ref().and_then(|old| Some(old.lease?.length_us)));
+            Ok(set(draft, old, event, lease_us, sender))
+        })
+    }
+
+    pub fn delete_state(
+        &self,
+        topic: &str,
+        options: &StateOptions<'_>,
+    ) -> Result<Pending<StateChange>, Error> {
+        self.change_state(topic, options, |draft, old, sender| {
+            remove(draft, &old.ok_or_else(|| missing(topic))?, "deleted", sender);
+            Ok(None)
+        })
+    }
+
+    /// Renews a value's lease, or gives it one. Answers with the new deadline.
+    pub fn renew_state(
+        &self,
+        topic: &str,
+        options: &StateOptions<'_>,
+    ) -> Result<Pending<String>, Error> {
+        let length_us = options.lease_us()?;
+        let (mut draft, row) = self.begin_state(topic)?;
+        self.check_state(row.as_ref(), &options.condition)?;
+        let mut row = row.ok_or_else(|| missing(topic))?;
+        let length_us = length_us.or(row.lease.map(|old| old.length_us)).ok_or_else(|| {
+            Error::Conflict(format!(
+                "the state of `{topic}` has no lease to renew; give it one with `lease`"
+            ))
+        })?;
+        let lease = Lease { length_us, expires_us: draft.now_us() + length_us };
+        row.lease.replace(lease).iter().for_each(|old| lease_timer(topic, *old).clear(&mut draft));
+        lease_timer(topic, lease).set(&mut draft);
+        let mut bytes = row.encode_without_sequence();
+        bytes.extend(row.sequence.to_le_bytes());
+        draft.put_bytes(STATES, &owned_key(topic), &bytes);
+        Ok(Pending { answer: lease.deadline(), ticket: draft.stage()?.ticket })
+    }
+}
