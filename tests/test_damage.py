@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support.clients import bodies, gap
-from support.server import tidings
+from support.server import MIB, refusal_to_serve, tidings
 from support.subscriptions import Subscription
 from support.waiting import wait_for
 
@@ -33,6 +33,10 @@ def check(server):
     return tidings("check", "--data", server.data)
 
 
+def wait_for_warning(server, path):
+    wait_for(lambda: "".join(server.log), lambda log: path.name in log)
+
+
 def goes_on(server, expected):
     """Checks that it has these events, takes another, and has them all after one more crash."""
     assert bodies(server.stored()) == expected
@@ -48,12 +52,16 @@ def goes_on(server, expected):
 def test_a_torn_last_commit_is_cut_back_with_its_key_and_its_place_in_a_queue(server, kept, filler):
     work = Subscription(server)
     fill(server)
+    # So that no checkpoint is due, which would know that the commit was synced.
+    server.restart()
     torn = ["torn " + "x" * 200, "the rest of its batch"]
     server.publish_lines("t", torn, {"Idempotency-Key": "k"})
     server.kill()
     content = segment(server).read_bytes()
     segment(server).write_bytes(content[: content.index(b"torn x") + kept] + filler)
+    assert check(server).returncode == 0
     server.start()
+    wait_for_warning(server, segment(server))
     goes_on(server, ALL)
     assert bodies(work.drain()) == [*ALL, "after"]
     assert "duplicate" not in server.publish_lines("t", torn, {"Idempotency-Key": "k"})
@@ -80,7 +88,7 @@ def test_a_log_that_was_cut_short_after_a_clean_stop_is_reported(server):
     content = path.read_bytes()
     path.write_bytes(content[: content.index(b"body 15")])
     server.start()
-    wait_for(lambda: "".join(server.log), lambda log: path.name in log)
+    wait_for_warning(server, path)
     after = server.publish("t", "after", "text/plain")
     assert not {*after.values()} & {event[name] for event in lost for name in ("id", "position")}
     kept = [event["data"] for event in server.stored() if event["topic"] == "t"]
@@ -116,7 +124,7 @@ def test_a_flipped_bit_is_reported_and_kept_and_the_rest_is_served(server, endin
     assert path.read_bytes().startswith(damaged)
     server.stop()
     report = check(server)
-    assert (report.returncode != 0, path.name in report.stdout + report.stderr) == (True, True)
+    assert (report.returncode, path.name in report.stdout) == (1, True)
 
 
 def test_a_bit_that_flips_under_a_running_server_is_never_served(server):
@@ -162,3 +170,27 @@ def test_nothing_is_lost_with_what_the_folder_holds_twice(server, name, harm):
     assert server.get("/v1/state/alarm") == {"n": 1}
     assert work.ack(held) == {"acknowledged": 1}
     assert bodies(work.drain()) == ALL[6:]
+
+
+def test_damaged_tables_that_the_log_cannot_make_again_are_salvaged_only_if_asked(server):
+    work = Subscription(server, topic="t")
+    server.set_state("sound", "a sound value")
+    server.set_state("hit", "a value that is hit")
+    first = segment(server)
+    server.put("/v1/channels/**", retention="1ms")
+    for _ in range(2):
+        server.publish("bulk", bytes(4 * MIB), "image/png")
+    wait_for(lambda: not first.exists())
+    server.put("/v1/channels/**")
+    fill(server)
+    server.stop()
+    tables = server.data / "tables.redb"
+    tables.write_bytes(tables.read_bytes().replace(b"that is hit", b"that is hot"))
+
+    assert "salvage" in refusal_to_serve(server.data)
+    assert check(server).returncode == 1
+    tidings("check", "--salvage", "--data", server.data)
+    server.start()
+    assert server.get("/v1/state/sound") == "a sound value"
+    assert server.http.get("/v1/state/hit").status_code == 404
+    assert bodies(work.drain()) == ALL

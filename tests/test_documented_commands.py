@@ -60,7 +60,7 @@ def parse_lines(text):
 
 
 def test_the_quick_start(server):
-    sub, arrives, does_not, why, pub, past, match = commands("README.md", "Quick start")
+    sub, arrives, does_not, why, pub, past, match, add, take = commands("README.md", "Quick start")
     orders = parse_lines((ROOT / "examples" / "orders.jsonl").read_text("utf-8"))
     wanted = [order for order in orders if order["total"] > 100 and order["region"] == "eu"]
 
@@ -75,6 +75,8 @@ def test_the_quick_start(server):
     assert [event["data"] for event in parse_lines(run(server, past))] == large != []
     dear = [o for o in orders if any(i["price"] > 100 and i["qty"] >= 2 for i in o["items"])]
     assert parse_lines(run(server, match)) == dear != []
+    run(server, add)
+    assert [event["data"] for event in parse_lines(run(server, take))] == large[:2]
 
 
 def test_the_http_manual(server):

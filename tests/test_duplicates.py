@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from support.server import cloud_event
+from support.server import Server, cloud_event
 from support.waiting import wait_for
 
 STRUCTURED = "application/cloudevents+json"
@@ -92,3 +92,12 @@ def test_a_key_outlasts_its_event(server):
     wait_for(lambda: server.stored() == [])
     server.restart("kill")
     assert server.publish("a", {}, headers=KEY) == first | {"duplicate": True}
+
+
+def test_a_key_is_forgotten_after_its_window(tmp_path):
+    settings = tmp_path / "settings.toml"
+    settings.write_text('idempotency_window = "100ms"')
+    with Server(tmp_path, "--config", str(settings)) as server:
+        server.publish("a", {}, headers=KEY)
+        wait_for(lambda: "duplicate" not in server.publish("a", {}, headers=KEY))
+        assert len(server.stored()) == 2

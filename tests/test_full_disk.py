@@ -3,21 +3,13 @@
 import resource
 from contextlib import contextmanager
 
-import pytest
-
 from support.clients import bodies
 from support.metrics import wait_for_metrics
-from support.server import Server, problem, tidings
+from support.server import problem, tidings
 from support.subscriptions import Subscription, receipts
 from support.waiting import from_now, wait_for, wait_past
 
 KEY = {"Idempotency-Key": "k"}
-
-
-@pytest.fixture
-def server(tmp_path):
-    with Server(tmp_path, wrapper=["sh", "-c", 'trap "" XFSZ; exec "$@"', "sh"]) as started:
-        yield started
 
 
 def limit_files(server, size):
@@ -130,14 +122,9 @@ def test_what_fell_due_meanwhile_happens_once_there_is_room(server):
 def test_a_server_starts_on_a_full_disk_and_serves_what_it_has(server):
     server.publish_lines("t", [1])
     server.kill()
-    server.start(wrapper=["sh", "-c", 'trap "" XFSZ; ulimit -S -f 0; exec "$@"', "sh"])
+    server.start(wrapper=["sh", "-c", 'ulimit -S -f 0; exec "$@"', "sh"])
     assert bodies(server.stored()) == [1]
     refused(server.post("t", [2]))
     limit_files(server, resource.getrlimit(resource.RLIMIT_FSIZE)[0])
     wait_for(lambda: server.post("t", [3]).status_code == 200)
     assert bodies(server.stored()) == [1, [3]]
-
-
-def test_a_limit_on_the_size_of_files_does_not_kill_it(other_server):
-    with full_disk(other_server):
-        refused(other_server.post("t", {}))

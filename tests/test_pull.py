@@ -137,11 +137,22 @@ def test_a_restart_ends_every_flight_and_keeps_acknowledgements_and_receipts(ser
     assert work.pull() == []
 
 
-def test_the_count_of_deliveries_is_at_most_one_short_after_a_restart(server, ending):
+def test_the_count_of_deliveries_survives_a_restart(server, ending):
     work = Subscription(server)
     server.publish("t", {})
     for _ in range(3):
         work.nack(work.take(1))
-    assert work.take(1)[0]["deliveries"] == 4
+    # A crash may take the deliveries that came after the last sync.
+    server.put("/v1/channels/synced")
     server.restart(ending)
-    assert work.take(1)[0]["deliveries"] in (4, 5)
+    assert work.take(1)[0]["deliveries"] == 4
+
+
+def test_a_pull_and_an_acknowledgement_are_bounded(server):
+    work = Subscription(server)
+    server.publish_lines("t", range(10_001))
+    for fields, limit in [({"max": 10_001}, "10000"), ({"wait": "5m1s"}, "5m")]:
+        assert limit in problem(work.post("pull", **fields), 400, "invalid_request")["detail"]
+    events = work.take(10_001)
+    assert "10000" in work.post("ack", receipts=receipts(events)).json()["detail"]
+    assert work.ack(events[1:]) == {"acknowledged": 10_000}
