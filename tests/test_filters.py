@@ -1,8 +1,9 @@
 """The language's cases through a server, where the index decides and not the plain evaluator."""
 
 import json
+import uuid
 
-from support.server import ROOT
+from support.server import ROOT, ok
 
 CASES = ROOT / "crates" / "filter" / "tests" / "cases"
 
@@ -12,6 +13,9 @@ def publish_as_in_a_file(server, text):
         return server.publish("t", text)
     value = json.loads(text)
     topic = value.get("topic", "t") if isinstance(value, dict) else "t"
+    if isinstance(value, dict) and "specversion" in value and not value.keys() & {"id", "source"}:
+        # A server needs what a file may leave out.
+        text = f'{{"id":"{uuid.uuid4()}","source":"/cases",{text[1:]}'
     return server.publish(topic, text, "application/x-ndjson")
 
 
@@ -49,7 +53,10 @@ def test_each_form_and_rule_has_its_truth(server):
             found = truths.get((2 * number in matched, 2 * number + 1 in matched), "both")
             wrong += [f"{rest} is {found}, not {word}"] * (found != word)
             continue
-        if word == "event":
+        if word == "state":
+            topic, _, value = rest.partition(" ")
+            ok(server.http.put(f"/v1/state/{topic}", content=value))
+        elif word == "event":
             publish_as_in_a_file(server, rest)
         else:
             server.publish("t", rest, "application/x-www-form-urlencoded" * (word == "form"))

@@ -17,7 +17,7 @@ TOPICS = ["a", "a/b", "a/b/c", "a/~/c", "a/~*", "b/c"]
         ("**/c", ["a/b/c", "a/~/c", "b/c"]),
         ("*/*/c", ["a/b/c", "a/~/c"]),
         ("a/~*", ["a/~*"]),
-        ("$tidings/**", []),
+        ("$tidings/dead-letters/**", []),
     ],
 )
 def test_wildcards_select_the_same_topics_live_and_in_replay(server, pattern, expected):
