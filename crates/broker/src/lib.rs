@@ -50,7 +50,7 @@ pub use durable::{
 pub use error::Error;
 pub use later::Scheduled;
 pub use parcel::{Delivery, Events};
-pub use publish::{Place, PublishOptions, Published, Reach};
+pub use publish::{Place, PublishOptions, Published, Reach, Stamped};
 pub use selection::Selection;
 pub use session::Session;
 pub use start::Start;

@@ -43,6 +43,8 @@ pub(crate) struct Staged {
     /// Of a client's events.
     pub published: Published,
     pub reach: Reach,
+    /// Of its first event.
+    pub sequence: u64,
 }
 
 impl<'a> Transaction<'a> {
@@ -204,6 +206,6 @@ impl<'a> Transaction<'a> {
             }
             Ticket::default()
         };
-        Ok(Staged { ticket, published, reach: Reach::default() })
+        Ok(Staged { ticket, published, reach: Reach::default(), sequence })
     }
 }

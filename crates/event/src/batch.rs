@@ -56,6 +56,30 @@ impl Batch {
         Ok(batch)
     }
 
+    /// Checks a few records that a client sent and adds them, if they are sound, have no attributes,
+    /// and have the topic of the events so far. Otherwise it changes nothing, and gives `false`.
+    #[inline]
+    pub fn extend_with_alike(&mut self, records: &[u8]) -> bool {
+        let (count, mut rest) = (self.len(), records);
+        let mut shared = Event::take_raw(&mut &self.records[..]).map(|(topic, _)| topic);
+        while !rest.is_empty() {
+            let is_alike = Event::take_raw(&mut rest).is_some_and(|(topic, event)| {
+                let is_sound =
+                    || std::str::from_utf8(topic).is_ok_and(|text| topic::check(text).is_ok());
+                shared.replace(topic).map_or_else(is_sound, |shared| shared == topic)
+                    && event.attributes.is_empty()
+                    && event.check().is_ok()
+            });
+            if !is_alike || self.check_room(records.len()).is_err() {
+                self.ends.truncate(count);
+                return false;
+            }
+            self.ends.push((self.records.len() + records.len() - rest.len()) as u32);
+        }
+        self.records.extend_from_slice(records);
+        true
+    }
+
     /// Takes records that were checked before they were stored. `None` unless they are whole.
     pub fn from_stored(records: &[u8]) -> Option<Self> {
         let (mut batch, mut rest, mut last_topic) = (Self::default(), records, &[][..]);

@@ -4,6 +4,7 @@ use crate::problem::Problem;
 use crate::sized_work;
 use serde::Serialize;
 use tidings_broker::{Acknowledged, Delivery, Events, Place, Published};
+use tidings_event::Stamp;
 use tidings_event::cloudevents::Writer;
 
 /// A JSON object that is still open. Its members' names need no escapes.
@@ -22,7 +23,7 @@ pub(crate) enum Extent {
 impl Object {
     pub fn new() -> Self {
         /// Fits the answer to a publish.
-        const USUAL_BYTES: usize = 128;
+        const USUAL_BYTES: usize = 160;
         let mut out = Vec::with_capacity(USUAL_BYTES);
         out.push(b'{');
         Self(out)
@@ -92,6 +93,25 @@ impl Object {
             .with_some("duplicates", duplicates)
             .with_some("feedback", published.feedback.as_ref())
             .with_some("subscribers", published.subscribers)
+    }
+
+    /// The WebSocket's answer to a publish whose last event has this stamp, and no id of its own.
+    #[inline]
+    pub fn published(reference: u64, count: usize, last: Stamp<'_>) -> Self {
+        let (mut answer, origin) = (Self::new(), last.origin);
+        // The server makes these prefixes, and they have nothing to escape.
+        for (before, prefix, number) in [
+            (r#""op":"published","ref":"#, "", reference),
+            (r#","count":"#, "", count as u64),
+            (r#","id":""#, &origin.id_prefix[..], last.number),
+            (r#"","position":""#, &origin.position_prefix[..], last.sequence),
+        ] {
+            for part in [before, prefix, itoa::Buffer::new().format(number)] {
+                answer.0.extend_from_slice(part.as_bytes());
+            }
+        }
+        answer.0.push(b'"');
+        answer
     }
 
     pub fn with_acknowledged(self, answer: Acknowledged) -> Self {

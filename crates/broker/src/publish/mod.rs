@@ -14,8 +14,10 @@ use crate::limits::{DURATION_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
 use crate::transaction::Transaction;
 use crate::{Broker, Error, Pending, feedback, later, units};
 use serde::Serialize;
+use std::sync::Arc;
 use tidings_event::time::parse_instant;
-use tidings_event::{Batch, EventBuf, Invalid};
+use tidings_event::{Batch, EventBuf, Invalid, Stamp};
+use tidings_store::Run;
 
 /// What a publisher can ask for, as it wrote it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,6 +62,24 @@ pub struct Reach {
     pub durable: u64,
 }
 
+/// The answer to [`Broker::publish_alike`].
+#[derive(Debug)]
+pub struct Stamped {
+    run: Arc<Run>,
+    number: u64,
+    sequence: u64,
+    time_us: i64,
+}
+
+impl Stamped {
+    /// That of the first event.
+    #[inline]
+    pub fn stamp(&self) -> Stamp<'_> {
+        let Self { number, sequence, time_us, .. } = *self;
+        Stamp { origin: &self.run.origin, number, sequence, time_us }
+    }
+}
+
 impl Published {
     /// Whether it was all published before.
     pub fn is_duplicate(&self) -> bool {
@@ -101,6 +121,23 @@ impl Broker {
         // Any subscriber could repeat an event's source and id, but only its publisher knows the key.
         answer.feedback = topic.filter(|_| answer.duplicates == 0 || key.is_some());
         answer.subscribers = (options.report && answer.duplicates == 0).then_some(staged.reach);
+        Ok(Pending { answer, ticket: staged.ticket })
+    }
+
+    /// Publishes events that have one topic and no attributes, and so get consecutive stamps. A
+    /// gateway can thus stage many small publishes as one, and still answer each.
+    pub fn publish_alike(
+        &self,
+        batch: Batch,
+        class: Option<&str>,
+    ) -> Result<Pending<Stamped>, Error> {
+        let mut transaction = Transaction::new(&self.core);
+        transaction.add(batch, self.core.catalogue.sender(class)?);
+        debug_assert_eq!(transaction.parts.len(), 1);
+        let number = transaction.parts.first().map_or(0, |part| part.number);
+        let (staged, run) = (transaction.stage()?, Arc::clone(&self.core.run));
+        let answer =
+            Stamped { run, number, sequence: staged.sequence, time_us: transaction.time_us };
         Ok(Pending { answer, ticket: staged.ticket })
     }
 }

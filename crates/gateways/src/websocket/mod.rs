@@ -12,6 +12,7 @@ mod consumers;
 mod outgoing;
 mod requests;
 mod steering;
+mod together;
 
 use crate::KEEP_ALIVE;
 use crate::http::Gateway;
@@ -22,6 +23,7 @@ use outgoing::Outgoing;
 use std::time::Duration;
 use tidings_broker::{Broker, Events, Session};
 use tidings_event::limits::BATCH_BYTES_MAX;
+use together::Together;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_tungstenite::WebSocketStream;
@@ -56,6 +58,8 @@ struct Connection<'a> {
     consumers: Consumers,
     answers: Answers<'a>,
     outgoing: Outgoing,
+    /// Empty between turns.
+    together: Together,
 }
 
 pub(crate) async fn serve(
@@ -77,6 +81,7 @@ pub(crate) async fn serve(
         consumers: Consumers::default(),
         answers: Answers::new(gateway),
         outgoing: Outgoing::new(framing),
+        together: Together::default(),
     };
     let Some((code, reason)) = connection.run(&mut messages, &mut sink).await else { return };
     let Connection { session, consumers, mut answers, mut outgoing, .. } = connection;
@@ -114,7 +119,9 @@ impl Connection<'_> {
             // Of the branches that are ready, one is chosen at random, so none starves the others.
             tokio::select! {
                 first = messages.next(), if has_room => {
-                    if let Err(farewell) = self.read_turn(first, messages).await {
+                    let turn = self.read_turn(first, messages).await;
+                    self.stage_gathered(true);
+                    if let Err(farewell) = turn {
                         return farewell;
                     }
                     self.catch_up(is_idle);
@@ -159,6 +166,7 @@ impl Connection<'_> {
             }
             turn_bytes += request.len() + MESSAGE_BYTES;
             if turn_bytes >= TURN_BYTES {
+                self.stage_gathered(true);
                 self.answers.hurry();
                 tokio::task::yield_now().await;
                 return Ok(());

@@ -15,10 +15,14 @@ type Outcome = Result<Pending<Object>, Problem>;
 
 impl Connection<'_> {
     pub fn binary(&mut self, message: &[u8]) {
+        let publish = frame::Publish::read(message);
+        match &publish {
+            Ok(publish) if self.gather(publish) => return,
+            _ => self.stage_gathered(false),
+        }
         let mut echo = Echo::default();
         let outcome = sized_work(message.len(), || {
-            let frame::Publish { reference, idempotency_key, records } =
-                frame::Publish::read(message)?;
+            let frame::Publish { reference, idempotency_key, records } = publish?;
             echo.reference = Some(reference);
             let options = PublishOptions { idempotency_key, ..PublishOptions::default() };
             self.publish(Batch::from_records(records)?, options, echo)
@@ -27,6 +31,7 @@ impl Connection<'_> {
     }
 
     pub async fn text(&mut self, text: &str) {
+        self.stage_gathered(false);
         let mut echo = Echo::default();
         let outcome = self.carry_out(text, &mut echo).await;
         self.answers.push(outcome, echo, text.len(), &mut self.outgoing);

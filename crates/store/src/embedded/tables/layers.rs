@@ -1,7 +1,7 @@
 //! The tables as readers see them: the latest edits, over those being checkpointed, over the file.
 
 use super::base::Base;
-use super::overlay::{Change, Overlay, full_key};
+use super::overlay::{Change, Key, Overlay, full_key};
 use super::voids::{DELETED_ROWS_MIN, Voids};
 use crate::embedded::format::Place;
 use crate::{Damage, Edit, Edits, Fault, Row, SCAN_BYTES, Table};
@@ -57,7 +57,7 @@ impl Layers {
         self.check()?;
         let key = full_key(table, key);
         let overlays = self.frozen().into_iter().chain([&self.active]);
-        let changes = overlays.filter_map(|overlay| overlay.changes.get(&key));
+        let changes = overlays.filter_map(|overlay| overlay.changes.get(&key[..]));
         let needs_base = changes.clone().all(|change| matches!(change, Change::Append(_)));
         let stored = match &self.base {
             Some(base) if needs_base => base.get(&key)?,
@@ -120,11 +120,12 @@ impl Layers {
 }
 
 /// What is left of each overlay, the older first.
-struct Changes<'a>([Peekable<btree_map::Range<'a, Vec<u8>, Change>>; 2]);
+struct Changes<'a>([Peekable<btree_map::Range<'a, Key, Change>>; 2]);
 
 impl Changes<'_> {
     fn take(&mut self, key: &[u8], stored: Option<Vec<u8>>) -> Option<Vec<u8>> {
-        let changes = self.0.iter_mut().filter_map(|rest| rest.next_if(|(next, _)| *next == key));
+        let changes =
+            self.0.iter_mut().filter_map(|rest| rest.next_if(|(next, _)| next[..] == *key));
         changes.fold(stored, |value, (_, change)| change.onto(value))
     }
 

@@ -2,6 +2,7 @@
 
 use crate::embedded::format::Place;
 use crate::{Edit, Table};
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 /// About what a row costs in memory besides its bytes, and an edit in time to replay.
@@ -35,10 +36,13 @@ pub fn full_key(table: Table, key: &[u8]) -> Vec<u8> {
     [&[table.0], key].concat()
 }
 
+/// Most keys fit inside the tree's nodes, so that a search follows no pointer to compare one.
+pub type Key = SmallVec<[u8; 24]>;
+
 #[derive(Debug, Default)]
 pub struct Overlay {
     /// By [`full_key`].
-    pub changes: BTreeMap<Vec<u8>, Change>,
+    pub changes: BTreeMap<Key, Change>,
     /// Counts every edit, so it bounds both the memory and the time to replay.
     pub weight: usize,
     pub from: Place,

@@ -1,0 +1,78 @@
+//! Small publishes that arrive together are staged as one batch, and still answered one by one.
+//!
+//! That needs them to be on one topic, with no attribute and no idempotency key. Then they can only
+//! succeed or fail alike, and each one's id and position follow from its place.
+
+use super::Connection;
+use super::answers::Echo;
+use crate::object::Object;
+use crate::problem::Problem;
+use tidings_broker::Pending;
+use tidings_event::Batch;
+use tidings_event::frame::Publish;
+
+/// A larger publish is as cheap by itself.
+const RECORDS_BYTES_MAX: usize = 8 << 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Together {
+    batch: Batch,
+    /// For each publish: its reference, its number of events, and its size.
+    publishes: Vec<(u64, usize, usize)>,
+}
+
+impl Together {
+    /// Gives whether the publish could join the others. A faulty one can't.
+    #[inline]
+    fn add(&mut self, publish: &Publish<'_>) -> bool {
+        let (before, bytes) = (self.batch.len(), publish.records.len());
+        let joins = publish.idempotency_key.is_none()
+            && (1..=RECORDS_BYTES_MAX).contains(&bytes)
+            && self.batch.extend_with_alike(publish.records);
+        if joins {
+            self.publishes.push((publish.reference, self.batch.len() - before, bytes));
+        }
+        joins
+    }
+}
+
+impl Connection<'_> {
+    /// Takes a publish to be staged with its neighbours, or else stages those that came before it.
+    #[inline]
+    pub fn gather(&mut self, publish: &Publish<'_>) -> bool {
+        self.together.add(publish)
+            || !self.together.publishes.is_empty() && {
+                self.stage_gathered(false);
+                self.together.add(publish)
+            }
+    }
+
+    /// With `is_last`, nothing more is about to be staged, so the sync starts.
+    pub fn stage_gathered(&mut self, is_last: bool) {
+        if self.together.publishes.is_empty() {
+            return;
+        }
+        let Together { batch, publishes } = std::mem::take(&mut self.together);
+        let staged = self.broker.publish_alike(batch, self.class.as_deref());
+        // The answers are then written while the disk works.
+        staged.iter().filter(|_| is_last).for_each(|pending| pending.ticket.hurry());
+        let mut end = 0;
+        for (reference, count, bytes) in publishes {
+            end += count as u64;
+            let outcome = match &staged {
+                Ok(Pending { answer, ticket }) => {
+                    let answer =
+                        Object::published(reference, count, answer.stamp().offset(end - 1));
+                    Ok(Pending { answer, ticket: ticket.clone() })
+                }
+                Err(error) => Err(Problem::from(error.clone())),
+            };
+            self.answers.push(
+                outcome,
+                Echo { reference: Some(reference), id: None },
+                bytes,
+                &mut self.outgoing,
+            );
+        }
+    }
+}
