@@ -72,7 +72,7 @@ impl Listener {
                     () = own_tasks.stopping() => return,
                     accepted = self.socket.accept() => accepted,
                 };
-                match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+                match accepted.and_then(|(stream, _)| tune(&stream).map(|()| stream)) {
                     Ok(stream) => own_tasks.spawn(connection(stream)),
                     Err(fault) if fault.kind() == ErrorKind::ConnectionAborted => {}
                     Err(fault) => {
@@ -83,4 +83,12 @@ impl Listener {
             }
         });
     }
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    // What waits in the kernel can't be overtaken or expire, and it would take megabytes. This
+    // doesn't limit what is in flight, and so costs a distant subscriber no throughput.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(stream).set_tcp_notsent_lowat(32 << 10)?;
+    stream.set_nodelay(true)
 }

@@ -70,31 +70,67 @@ pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Erro
     Ok(())
 }
 
-fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Update>, Error> {
+/// A stored subscription on its way into the index.
+struct Loaded {
+    id: u64,
+    name: String,
+    selection: Selection,
+    term: Option<TermId>,
+}
+
+fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Loaded>, Error> {
     let read = |(key, value): Row| {
         let (name, definition) =
             (tables::owned_name(&key), tables::decode::<Definition>(SUBSCRIPTIONS, &value)?);
         if definition.backfill.is_some() {
             core.durables.backfills.lock().push(name.clone());
         }
-        Ok((definition.id, Some((name.into(), definition.fields.selection()?))))
+        Ok(Loaded {
+            id: definition.id,
+            name,
+            selection: definition.fields.selection()?,
+            term: None,
+        })
     };
     rows.into_iter().map(read).collect()
 }
 
-/// Puts all the stored subscriptions in force. One thread reads and parses them while this one indexes.
+/// Puts all the stored subscriptions in force. Indexing can't be shared out, so this thread does
+/// nothing else. Another reads and parses them, and gets them back to list and to free.
 pub(crate) fn load(core: &Core) -> Result<(), Error> {
-    let mut pages = tables::pages(&*core.tables, SUBSCRIPTIONS, Vec::new(), None)
-        .map(|rows| parse(core, rows?));
-    let Some(first) = pages.next() else { return Ok(()) };
-    std::thread::scope(|scope| {
-        let (sender, receiver) = mpsc::sync_channel(16);
-        scope.spawn(move || pages.try_for_each(|page| sender.send(page)));
-        let mut directory = core.durables.directory.lock();
-        [first]
-            .into_iter()
-            .chain(receiver)
-            .try_for_each(|page| page.map(|mut updates| directory.apply(core, &mut updates)))
+    let ((to_index, parsed), (to_list, indexed)) = (mpsc::sync_channel(8), mpsc::channel());
+    let read = move || {
+        let members = &mut core.durables.directory.lock().members;
+        let mut list = |page: Vec<Loaded>| {
+            members.extend(
+                page.into_iter().filter_map(|one| Some((one.id, (one.term?, one.name.into())))),
+            );
+        };
+        for rows in tables::pages(&*core.tables, SUBSCRIPTIONS, Vec::new(), None) {
+            if to_index.send(rows.and_then(|rows| parse(core, rows))).is_err() {
+                return;
+            }
+            indexed.try_iter().for_each(&mut list);
+        }
+        drop(to_index);
+        indexed.iter().for_each(list);
+        core.metrics.durables.set(members.len() as i64);
+    };
+    std::thread::scope(move |scope| {
+        scope.spawn(read);
+        for page in parsed {
+            let mut page = page?;
+            core.index.change(|editor| {
+                for Loaded { id, selection, term, .. } in &mut page {
+                    *term =
+                        Some(editor.insert(&selection.pattern, &selection.filter, *id | DURABLE));
+                }
+            });
+            // The other thread ends only after this one has.
+            let _ = to_list.send(page);
+        }
+        drop(to_list);
+        Ok::<_, Error>(())
     })?;
     // On a disk that takes no changes, the upkeep goes on with this once it does.
     backfill::resume(core)

@@ -1,11 +1,12 @@
 //! Answers that wait for a sync, or behind one that does. They leave in the order of their requests.
 
-use super::outgoing::Outgoing;
+use super::outgoing::{Outgoing, text_message};
 use crate::http::Gateway;
 use crate::object::Object;
 use crate::problem::Problem;
 use std::collections::VecDeque;
 use tidings_broker::{Pending, Ticket};
+use tokio_tungstenite::tungstenite::Message;
 
 /// With this many requests unanswered, or this many bytes of them, the next are left unread.
 const WAITING_MAX: usize = 16_384;
@@ -29,7 +30,7 @@ impl Echo {
 struct Waiting {
     ticket: Ticket,
     /// What is sent if the ticket succeeds.
-    text: Vec<u8>,
+    text: Message,
     /// For the error that is sent if it doesn't.
     echo: Echo,
     /// Of the request and the answer.
@@ -64,7 +65,7 @@ impl<'a> Answers<'a> {
         outgoing: &mut Outgoing,
     ) {
         let (text, ticket) = match outcome {
-            Ok(Pending { answer, ticket }) => (answer.finish(), ticket),
+            Ok(Pending { answer, ticket }) => (text_message(answer.finish()), ticket),
             Err(problem) => (self.refusal(&problem, echo), Ticket::default()),
         };
         if self.is_empty() && matches!(ticket.outcome(), Some(Ok(()))) {
@@ -116,9 +117,9 @@ impl<'a> Answers<'a> {
         self.waiting.shrink_to_fit();
     }
 
-    fn refusal(&self, problem: &Problem, echo: Echo) -> Vec<u8> {
+    fn refusal(&self, problem: &Problem, echo: Echo) -> Message {
         self.gateway.note_refusal(problem.code);
-        echo.answer("error").with_problem(problem).finish()
+        text_message(echo.answer("error").with_problem(problem).finish())
     }
 }
 

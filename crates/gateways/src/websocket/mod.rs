@@ -19,7 +19,7 @@ use crate::http::Gateway;
 use answers::{Answers, Echo};
 use consumers::Consumers;
 use futures_util::{FutureExt, Sink, Stream, StreamExt};
-use outgoing::Outgoing;
+use outgoing::{Outgoing, text_message};
 use std::time::Duration;
 use tidings_broker::{Broker, Events, Session};
 use tidings_event::limits::BATCH_BYTES_MAX;
@@ -195,7 +195,8 @@ impl Connection<'_> {
             Err(_) if self.broker.is_closed() => {}
             Err(error) => {
                 let notice = Echo { reference: None, id: Some(id) }.answer("ended");
-                self.outgoing.push_answer(notice.with_problem(&error.into()).finish());
+                self.outgoing
+                    .push_answer(text_message(notice.with_problem(&error.into()).finish()));
             }
         }
     }

@@ -43,9 +43,9 @@ impl Outgoing {
         self.messages.push_back(message);
     }
 
-    pub fn push_answer(&mut self, json: Vec<u8>) {
-        self.answers_bytes += json.len();
-        self.push(text_message(json));
+    pub fn push_answer(&mut self, answer: Message) {
+        self.answers_bytes += answer.len();
+        self.push(answer);
     }
 
     /// Takes one write's worth of events from the session.
@@ -152,6 +152,6 @@ fn add_compact(message: &mut DeliveryWriter, delivery: Delivery<'_>) {
     message.push(&delivery.batch_stamp(), delivery.batch(), delivery.index, delivery.subscriptions);
 }
 
-fn text_message(json: Vec<u8>) -> Message {
+pub(super) fn text_message(json: Vec<u8>) -> Message {
     Message::text(String::from_utf8(json).expect("JSON is written as UTF-8"))
 }

@@ -13,6 +13,8 @@ use tidings_event::frame::Publish;
 
 /// A larger publish is as cheap by itself.
 const RECORDS_BYTES_MAX: usize = 8 << 10;
+/// Making this many answers takes longer than starting a write.
+const MANY_PUBLISHES: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Together {
@@ -54,8 +56,13 @@ impl Connection<'_> {
         }
         let Together { batch, publishes } = std::mem::take(&mut self.together);
         let staged = self.broker.publish_alike(batch, self.class.as_deref());
-        // The answers are then written while the disk works.
-        staged.iter().filter(|_| is_last).for_each(|pending| pending.ticket.hurry());
+        if let Some(pending) = staged.iter().find(|pending| is_last && !pending.ticket.is_done()) {
+            pending.ticket.hurry();
+            // If the writer shares this core it goes first, and the answers are made while the disk works.
+            if publishes.len() >= MANY_PUBLISHES {
+                std::thread::yield_now();
+            }
+        }
         let mut end = 0;
         for (reference, count, bytes) in publishes {
             end += count as u64;
