@@ -42,7 +42,7 @@ impl Default for Options {
             retention_period: Duration::from_millis(250),
             checkpoint_bytes: 16 << 20,
             checkpoint_period: Duration::from_secs(10),
-            overlay_bytes_max: 128 << 20,
+            overlay_bytes_max: 64 << 20,
             recent_bytes: 32 << 20,
             decoded_bytes: 32 << 20,
             pages_bytes: 64 << 20,

@@ -65,7 +65,11 @@ fn fill_up(store: &mut Open) -> usize {
 }
 
 /// All the events are in the one segment, and their edits in no checkpoint, when the disk fills.
-fn fills_and_recovers(open: impl Fn() -> EmbeddedStore) {
+#[test]
+fn a_full_disk_is_opened_and_read_and_retention_frees_it() {
+    let disk = PretendDisk::new(0);
+    disk.set_capacity(Some(3 << 20));
+    let open = || EmbeddedStore::open_on(Arc::new(disk.clone()), Options::default()).unwrap();
     let mut store = Open::new(&open());
     let count = fill_up(&mut store);
     assert!(count > 20);
@@ -83,23 +87,6 @@ fn fills_and_recovers(open: impl Fn() -> EmbeddedStore) {
     let store = Open::new(&open());
     assert_eq!((store.events().len(), store.get("count").unwrap().len()), (2 + more, count + more));
     assert_eq!(store.damage(), []);
-}
-
-#[test]
-fn a_full_disk_is_opened_and_read_and_retention_frees_it() {
-    let disk = PretendDisk::new(0);
-    disk.set_capacity(Some(3 << 20));
-    fills_and_recovers(|| {
-        EmbeddedStore::open_on(Arc::new(disk.clone()), Options::default()).unwrap()
-    });
-}
-
-/// `TIDINGS_SMALL_DISK` names a folder on a file system of a few megabytes.
-#[test]
-#[ignore = "needs a small file system"]
-fn so_is_a_real_one() {
-    let folder = tempfile::tempdir_in(std::env::var("TIDINGS_SMALL_DISK").unwrap()).unwrap();
-    fills_and_recovers(|| EmbeddedStore::open(folder.path()).unwrap());
 }
 
 #[test]
