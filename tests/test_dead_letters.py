@@ -21,6 +21,7 @@ def test_a_dead_letter_is_the_event_with_where_and_why_it_died(server, ending):
         "deadsubscription": "work",
         "deadreason": "refused",
         "deaddeliveries": 1,
+        "deadcount": 1,
     }
     assert work.status("pending", "given_up") == (0, 1)
     assert work.pull() == []

@@ -199,3 +199,17 @@ def test_a_change_that_repeats_a_key_is_not_made_again(server):
     server.restart("kill")
     assert ok(server.http.put(PATH, json={"n": 1}, headers=create)) == first | {"duplicate": True}
     assert server.get(PATH) == {"n": 2}
+
+
+def test_a_change_that_repeats_a_source_and_id_is_not_made_again(server):
+    headers = {"ce-source": "/panel", "ce-id": "1"}
+    first = ok(server.http.put(PATH, json={"n": 1}, headers=headers))
+    assert ok(server.http.put(PATH, json={"n": 2}, headers=headers)) == first | {"duplicate": True}
+    assert server.get(PATH) == {"n": 1}
+
+
+def test_a_json_patch_is_not_taken_for_a_merge_patch(server):
+    server.set_state("alarm", {"n": 1})
+    headers = {"Content-Type": "application/json-patch+json"}
+    answer = server.http.patch(PATH, content='[{"op":"remove","path":"/n"}]', headers=headers)
+    assert (answer.status_code, server.get(PATH)) == (415, {"n": 1})

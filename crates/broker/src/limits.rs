@@ -42,3 +42,5 @@ pub const TURNS_PASSED_MAX: u32 = 16;
 pub const HISTORY_MAX: usize = 64;
 /// The id of an event that is published for later.
 pub const SCHEDULED_ID_BYTES_MAX: usize = 1024;
+/// Times that one event is published as a dead letter.
+pub const DEATHS_MAX: u32 = 4;

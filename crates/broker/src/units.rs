@@ -18,7 +18,7 @@ pub fn delay_us(field: &str, text: &str) -> Result<i64, Error> {
         }
         Some(_) => Err(Error::Request(format!("`{field}` is over the limit of 36500d"))),
         None => Err(Error::Request(format!(
-            "`{field}` must be a duration such as `500ms`, `30s`, `2h` or `7d`, not {}",
+            "`{field}` must be a duration such as `500ms`, `30s`, `2h` or `7d`, up to `36500d`, not {}",
             quoted(text)
         ))),
     }

@@ -117,6 +117,7 @@ impl Object {
     pub fn with_acknowledged(self, answer: Acknowledged) -> Self {
         self.with("acknowledged", answer.acknowledged)
             .with_some("published", answer.published)
+            .with_some("duplicates", Some(answer.duplicates).filter(|count| *count > 0))
             .with_some("duplicate", answer.duplicate.then_some(true))
     }
 

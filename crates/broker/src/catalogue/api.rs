@@ -45,6 +45,10 @@ fn plain_prefix(text: &str) -> Result<&str, Error> {
         return Ok("");
     }
     let prefix = text.strip_suffix("/**").or(text.strip_suffix('/')).unwrap_or(text);
+    if prefix.starts_with('$') {
+        let detail = "topics that start with `$` are the server's own, and have a fixed channel";
+        Err(tidings_event::Invalid::Topic(detail.into()))?;
+    }
     topic::check(prefix)?;
     Ok(prefix)
 }

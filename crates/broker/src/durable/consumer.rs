@@ -7,6 +7,7 @@ use crate::notice::{self, Audience};
 use crate::parcel::recut;
 use crate::publish::Sender;
 use crate::receipt::{self, Claim, Receipt};
+use crate::transaction::Staged;
 use crate::{Broker, Core, Error, Events, Ticket};
 use serde_json::json;
 use std::sync::Arc;
@@ -106,7 +107,7 @@ impl Consumer {
             }
             let changed = queue.changed.notified();
             match (self.take(appetite)?, until) {
-                ((Taken::Again, ticket), _) => self.unwritten = Some(ticket),
+                ((Taken::Again, staged), _) => self.unwritten = Some(staged.ticket),
                 ((Taken::Events(handed), _), _) if !handed.is_empty() => {
                     return Ok(with_receipts(&self.broker.core, queue.id, &handed));
                 }
@@ -120,7 +121,7 @@ impl Consumer {
         }
     }
 
-    fn take(&self, appetite: Appetite) -> Result<(Taken, Ticket), Error> {
+    fn take(&self, appetite: Appetite) -> Result<(Taken, Staged), Error> {
         let visit = self.queue.visit(&self.broker.core)?;
         if visit.refusal == Some(Error::Unavailable) {
             return Err(Error::Unavailable);
@@ -157,16 +158,7 @@ impl Drop for Consumer {
             && let Ok(visit) = self.queue.visit(core)
         {
             // If this fails, the queue starts again from the store, which ends every flight.
-            let _ = visit.run(false, |visit| {
-                let lanes = &visit.front.lanes;
-                let is_own = |(lane, sequence): &(u8, u64)| {
-                    lanes[usize::from(*lane)].items[sequence]
-                        .flight
-                        .is_some_and(|flight| flight.consumer == Some(self.id))
-                };
-                let own: Vec<_> = visit.front.flights.all().filter(is_own).collect();
-                own.into_iter().try_for_each(|(lane, sequence)| visit.bring_back(lane, sequence, 0))
-            });
+            let _ = visit.run(false, |visit| visit.bring_back_all_of(self.id));
         }
         if self.is_stream {
             self.announce(notice::LEFT);

@@ -2,6 +2,7 @@
 //! stay on disk, however many there are.
 
 use super::fields::{Order, Rules};
+use super::row::Record;
 use hashbrown::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -18,6 +19,8 @@ pub(super) type KeyHash = NonZeroU64;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Item {
     pub deliveries: u32,
+    /// Of those, the ones that don't count toward giving it up.
+    pub spared: u32,
     pub key: Option<KeyHash>,
     /// `i64::MAX` if it never does.
     pub expires_us: i64,
@@ -64,6 +67,10 @@ impl Lane {
 }
 
 impl Item {
+    pub fn is_spent(&self, rules: &Rules) -> bool {
+        self.deliveries.saturating_sub(self.spared) >= rules.deliveries_max
+    }
+
     pub fn rank(&self, sequence: u64, order: Order) -> Rank {
         (if order == Order::Deadline { self.expires_us } else { 0 }, sequence)
     }
@@ -71,14 +78,15 @@ impl Item {
     pub fn of(
         entry: &Entry,
         index: usize,
-        deliveries: u32,
+        record: Record,
         rules: &Rules,
         document: &mut Document,
     ) -> Self {
         let (expires_us, wants_report) =
             (entry.terms.expires_us.unwrap_or(i64::MAX), entry.terms.report.is_some());
         Self {
-            deliveries,
+            deliveries: record.deliveries,
+            spared: record.spared,
             key: key_of(entry, index, rules, document),
             expires_us,
             wants_report,

@@ -10,6 +10,7 @@ mod directory;
 mod fields;
 mod flights;
 mod lane;
+mod letters;
 mod manage;
 mod queue;
 pub(crate) mod row;

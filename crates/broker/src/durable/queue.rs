@@ -9,7 +9,7 @@ use super::flights::Flights;
 use super::lane::Lane;
 use super::row::{LANES, Marker, RowKey};
 use crate::tables::{self, QUEUES};
-use crate::transaction::Transaction;
+use crate::transaction::{Staged, Transaction};
 use crate::turns::Turns;
 use crate::{Core, Error, Ticket, commit};
 use parking_lot::{Mutex, MutexGuard};
@@ -210,7 +210,7 @@ impl Visit<'_> {
         mut self,
         is_awaited: bool,
         work: impl FnOnce(&mut Self) -> Result<T, Error>,
-    ) -> Result<(T, Ticket), Error> {
+    ) -> Result<(T, Staged), Error> {
         if is_awaited && let Some(refusal) = self.refusal.take() {
             return Err(refusal);
         }
@@ -234,7 +234,7 @@ impl Visit<'_> {
         outcome
     }
 
-    fn stage(&mut self, is_awaited: bool) -> Result<Ticket, Error> {
+    fn stage(&mut self, is_awaited: bool) -> Result<Staged, Error> {
         self.marker.finish(&mut self.transaction.edits);
         let Front { progress, lanes, .. } = &mut *self.front;
         if *progress != self.written {
@@ -245,11 +245,12 @@ impl Visit<'_> {
         }
         let has_changes = !self.transaction.edits.is_empty() || !self.transaction.parts.is_empty();
         if self.refusal.is_some() || !is_awaited && !has_changes {
-            return Ok(Ticket::default());
+            return Ok(Staged::default());
         }
         self.transaction.is_idle = !is_awaited;
         let has_events = !self.transaction.parts.is_empty();
-        let ticket = self.transaction.stage()?.ticket;
+        let staged = self.transaction.stage()?;
+        let ticket = &staged.ticket;
         if has_events {
             ticket.hurry();
         }
@@ -257,6 +258,6 @@ impl Visit<'_> {
         if self.has_lost {
             self.front.last_loss = ticket.clone();
         }
-        Ok(ticket)
+        Ok(staged)
     }
 }

@@ -17,10 +17,12 @@ const PROGRESS: u8 = 255;
 /// The sequences of one row.
 pub(super) const SPAN: u64 = 1024;
 
+/// The deliveries of one event that each have their marks.
+pub(super) const EACH_MAX: u32 = 32;
+
 /// The delivery that gets the next mark. Beyond the first few only each doubling does, so that a
 /// consumer that never acknowledges can't make a row grow without end.
 pub(super) fn next_marked(deliveries: u32) -> u32 {
-    const EACH_MAX: u32 = 32;
     let next = deliveries.saturating_add(1);
     if next <= EACH_MAX { next } else { next.checked_next_power_of_two().unwrap_or(next) }
 }
@@ -35,11 +37,20 @@ pub(super) enum Mark {
     GivenUp = 3,
     Expired = 4,
     Missed = 5,
+    /// Their last delivery doesn't count toward giving them up.
+    Spared = 6,
 }
 
 impl Mark {
-    const ALL: [Self; 6] =
-        [Self::Added, Self::Handed, Self::Acknowledged, Self::GivenUp, Self::Expired, Self::Missed];
+    const ALL: [Self; 7] = [
+        Self::Added,
+        Self::Handed,
+        Self::Acknowledged,
+        Self::GivenUp,
+        Self::Expired,
+        Self::Missed,
+        Self::Spared,
+    ];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -172,6 +183,7 @@ pub(super) struct Record {
     /// The last mark that counted.
     pub mark: Mark,
     pub deliveries: u32,
+    pub spared: u32,
     /// Of that mark, unless it is [`Mark::Added`].
     pub at_ms: u64,
 }
@@ -203,10 +215,21 @@ fn fold(start: u64, mut marks: &[u8]) -> Option<Vec<Record>> {
             let channel = ChannelId(number as u32);
             records.splice(
                 places,
-                run.map(|sequence| Record { sequence, channel, mark, deliveries: 0, at_ms: 0 }),
+                run.map(|sequence| Record {
+                    sequence,
+                    channel,
+                    mark,
+                    deliveries: 0,
+                    spared: 0,
+                    at_ms: 0,
+                }),
             );
         } else {
             for record in records[places].iter_mut().filter(|record| record.is_pending()) {
+                if mark == Mark::Spared {
+                    record.spared += 1;
+                    continue;
+                }
                 (record.mark, record.at_ms) = (mark, number);
                 if mark == Mark::Handed {
                     record.deliveries = next_marked(record.deliveries);
@@ -249,7 +272,7 @@ mod tests {
                         let channel = ChannelId(number as u32);
                         plain.insert(
                             sequence,
-                            Record { sequence, channel, mark, deliveries: 0, at_ms: 0 },
+                            Record { sequence, channel, mark, deliveries: 0, spared: 0, at_ms: 0 },
                         );
                     } else if let Some(record) =
                         plain.get_mut(&sequence).filter(|record| record.is_pending())

@@ -3,30 +3,28 @@
 use super::lane::{Flight, Item};
 use super::queue::Visit;
 use super::row::{self, Mark, Record, RowKey};
+use crate::limits::PULL_EVENTS_MAX;
 use crate::log::Reader;
-use crate::publish::{EXPIRY, Sender};
-use crate::receipt::{self, Claim, Reply};
-use crate::{Broker, Error, Pending, feedback, notice, units};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tidings_event::{AttributeKind, Batch, EventBuf, View};
-use tidings_store::Entry;
+use crate::publish::Sender;
+use crate::receipt::Claim;
+use crate::{Broker, Error, Pending, units};
+use tidings_event::{Batch, Invalid};
 
 /// The answer to an acknowledgement.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Acknowledged {
     /// Events that were not settled before.
     pub acknowledged: usize,
     /// If there were any to publish.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<usize>,
+    /// How many of those were repeats, and so were not stored again.
+    pub duplicates: usize,
     /// The same events had been acknowledged before, so nothing was published.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub duplicate: bool,
 }
 
 /// How events are given back.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Nack {
     pub delay: Option<String>,
     pub give_up: bool,
@@ -58,9 +56,10 @@ impl Broker {
         if outputs.is_some() && claims.is_empty() {
             return Err(Error::Request("`publish` needs at least one receipt to go with".into()));
         }
-        let (answer, ticket) =
+        let (answer, staged) =
             queue.visit(&self.core)?.run(true, |visit| visit.acknowledge(&claims, outputs))?;
-        Ok(Pending { answer, ticket })
+        let answer = Acknowledged { duplicates: staged.published.duplicates, ..answer };
+        Ok(Pending { answer, ticket: staged.ticket })
     }
 
     /// Gives events back, and answers with how many of them were pending.
@@ -78,16 +77,15 @@ impl Broker {
         let claims = self.claims(queue.id, receipts)?;
         let work =
             |visit: &mut Visit<'_>| visit.give_back(&claims, (!how.give_up).then_some(delay_us));
-        let (answer, ticket) = queue.visit(&self.core)?.run(true, work)?;
-        Ok(Pending { answer, ticket })
+        let (answer, staged) = queue.visit(&self.core)?.run(true, work)?;
+        Ok(Pending { answer, ticket: staged.ticket })
     }
 
     /// In order, and each once.
     fn claims(&self, subscription: u64, receipts: &[impl AsRef<str>]) -> Result<Vec<Claim>, Error> {
-        use crate::limits::PULL_EVENTS_MAX;
         if receipts.len() > PULL_EVENTS_MAX {
             let (what, limit, unit) = ("the request", PULL_EVENTS_MAX, "receipts");
-            return Err(tidings_event::Invalid::TooLarge { what, limit, unit }.into());
+            return Err(Invalid::TooLarge { what, limit, unit }.into());
         }
         let claim = |text: &str| {
             let claim = self
@@ -154,7 +152,11 @@ impl Visit<'_> {
         let published = outputs.as_ref().map(Batch::len);
         if let Some(outputs) = outputs {
             if standings.iter().all(|standing| *standing == Standing::Acknowledged) {
-                return Ok(Acknowledged { acknowledged: 0, published: Some(0), duplicate: true });
+                return Ok(Acknowledged {
+                    published: Some(0),
+                    duplicate: true,
+                    ..Default::default()
+                });
             } else if acknowledged < claims.len() {
                 return Err(Error::Conflict(format!(
                     "{} of the {} events were already acknowledged, given up or dropped, so nothing \
@@ -170,7 +172,7 @@ impl Visit<'_> {
             self.settle(claim.lane, claim.sequence, Mark::Acknowledged)?;
         }
         self.core.metrics.acknowledged.inc_by(acknowledged as u64);
-        Ok(Acknowledged { acknowledged, published, duplicate: false })
+        Ok(Acknowledged { acknowledged, published, ..Default::default() })
     }
 
     /// With no delay, the events are given up.
@@ -238,13 +240,35 @@ impl Visit<'_> {
 
     /// Ends a flight. The event is ready again after the delay, unless it has had all its deliveries.
     pub fn bring_back(&mut self, lane: u8, sequence: u64, delay_us: i64) -> Result<(), Error> {
-        let deliveries = self.front.lanes[usize::from(lane)].items[&sequence].deliveries;
-        if deliveries >= self.settings.rules.deliveries_max {
-            return self.give_up(lane, sequence, deliveries, "max_deliveries");
+        let item = self.front.lanes[usize::from(lane)].items[&sequence];
+        if item.is_spent(&self.settings.rules) {
+            return self.give_up(lane, sequence, item.deliveries, "max_deliveries");
         }
         let flight = (delay_us > 0)
             .then_some(Flight { consumer: None, until_us: self.steady_us + delay_us });
         self.place(lane, sequence, |item| item.flight = flight);
+        Ok(())
+    }
+
+    /// Ends the flights of a stream that has gone. It may never have come to any but its oldest, so
+    /// an event that crashes its consumer doesn't take a whole window to the dead letters.
+    pub fn bring_back_all_of(&mut self, consumer: u64) -> Result<(), Error> {
+        let lanes = &self.front.lanes;
+        let is_own = |(lane, sequence): &(u8, u64)| {
+            let flight = lanes[usize::from(*lane)].items[sequence].flight;
+            flight.is_some_and(|flight| flight.consumer == Some(consumer))
+        };
+        let own: Vec<_> = self.front.flights.all().filter(is_own).collect();
+        for (place, (lane, sequence)) in own.into_iter().enumerate() {
+            let item = self.front.lanes[usize::from(lane)].items.get_mut(&sequence);
+            if let Some(item) = item.filter(|_| place > 0) {
+                item.spared += 1;
+                if item.deliveries <= row::EACH_MAX {
+                    self.mark(lane, sequence, Mark::Spared);
+                }
+            }
+            self.bring_back(lane, sequence, 0)?;
+        }
         Ok(())
     }
 
@@ -288,66 +312,4 @@ impl Visit<'_> {
         }
         Ok(())
     }
-
-    fn report(&mut self, entry: &Entry, index: usize, outcome: &str) {
-        let Some(request) = entry.terms.report else { return };
-        let data = json!({"id": view(entry, index).attribute("id"), "subscription": self.queue.name, "outcome": outcome});
-        let topic = feedback::topic(self.core, Reply { request, channel: entry.terms.channel });
-        let report = notice::one(&topic, "tidings.report", &data);
-        self.transaction
-            .add(report, Sender { channel: Some(entry.terms.channel), ..self.as_producer() });
-    }
-
-    pub fn give_up(
-        &mut self,
-        lane: u8,
-        sequence: u64,
-        deliveries: u32,
-        reason: &str,
-    ) -> Result<(), Error> {
-        let mut reader = Reader::new(&self.core.log);
-        let Some((entry, index)) = reader.find(sequence)? else {
-            return self.settle(lane, sequence, Mark::Missed);
-        };
-        self.settle(lane, sequence, Mark::GivenUp)?;
-        self.core.metrics.given_up.inc();
-        let (view, name) = (view(entry, index), &self.queue.name);
-        if let Some(topic) = &self.settings.rules.dead_letter {
-            let mut letter = EventBuf { topic: topic.clone(), ..view.event().into() };
-            for name in ["id", "source", "time"] {
-                letter.attributes.set_text(name, view.attribute(name).unwrap_or_default());
-            }
-            for name in [EXPIRY, receipt::ATTRIBUTE] {
-                letter.attributes.remove(name);
-            }
-            for (name, value) in [
-                ("deadtopic", view.event().topic),
-                ("deadsubscription", name),
-                ("deadreason", reason),
-            ] {
-                letter.attributes.set_text(name, value);
-            }
-            letter.attributes.set(
-                "deaddeliveries",
-                &deliveries.to_string(),
-                AttributeKind::Literal,
-            );
-            let mut batch = Batch::default();
-            batch.push_trusted(letter.as_event());
-            self.transaction.add(batch, self.as_producer());
-        }
-        let data = json!({
-            "subscription": name, "reason": reason, "deliveries": deliveries,
-            "id": view.attribute("id"), "topic": view.event().topic, "position": self.core.position(sequence),
-        });
-        let notice =
-            notice::one(&format!("$tidings/dead-letters/{name}"), "tidings.dead_letter", &data);
-        self.transaction.add(notice, self.as_producer());
-        Ok(())
-    }
-}
-
-/// The envelope of one event of an entry.
-fn view(entry: &Entry, index: usize) -> View<'_> {
-    View::new(entry.batch.event(index), Some(entry.stamp().offset(index as u64)), None)
 }

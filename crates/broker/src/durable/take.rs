@@ -174,11 +174,11 @@ impl<'a> Visit<'a> {
                 rank = rank.filter(|_| !by_deadline);
                 continue;
             };
-            let Item { deliveries, key, expires_us, .. } = lane.items[&sequence];
+            let item @ Item { deliveries, key, expires_us, .. } = lane.items[&sequence];
             if expires_us < self.transaction.time_us {
                 self.settle(number, sequence, Mark::Expired)?;
                 search.effort += 1;
-            } else if deliveries >= self.settings.rules.deliveries_max {
+            } else if item.is_spent(&self.settings.rules) {
                 self.give_up(number, sequence, deliveries, "max_deliveries")?;
                 search.effort += 64;
             } else if !self.front.flights.bars(key, search.consumer) {
@@ -227,13 +227,7 @@ impl<'a> Visit<'a> {
                 continue;
             };
             bytes += entry.batch.record(index).len();
-            let item = Item::of(
-                entry,
-                index,
-                record.deliveries,
-                &self.settings.rules,
-                &mut search.document,
-            );
+            let item = Item::of(entry, index, record, &self.settings.rules, &mut search.document);
             lane.ready.insert(item.rank(sequence, self.settings.rules.order));
             lane.items.insert(sequence, item);
         }

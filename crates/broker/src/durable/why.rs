@@ -219,6 +219,9 @@ fn of_passed_over(
     if explanation.truth != Truth::True {
         let detail = first_reason(&explanation)
             .map_or("it fails the filter".into(), |why| format!("it fails the filter: {why}"));
+        let caveat =
+            if selection.filter.reads_state() { ", by the state as it is now" } else { "" };
+        let detail = detail + caveat;
         Verdict { explanation: Some(explanation), ..Verdict::new(Fate::Filtered, detail) }
     } else if entry.terms.producer == Some(definition.id) {
         Verdict::new(Fate::Own, "the subscription published it itself, and so doesn't get it")

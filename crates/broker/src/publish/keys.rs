@@ -6,7 +6,7 @@ use crate::Core;
 use crate::commit::Commit;
 use hashbrown::HashSet;
 use sha2::{Digest, Sha256};
-use tidings_event::Batch;
+use tidings_event::{Batch, Event};
 
 /// A digest that nobody can make collide, since a collision would drop another's event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,8 +77,10 @@ impl Keys {
     }
 
     /// Of a change of state, which is one event. It is never a repeat of a publish.
-    pub fn of_state(topic: &str, idempotency_key: Option<&str>) -> Self {
-        let request = idempotency_key.map(|key| Key::of(&[topic, key, "", "state"]));
+    pub fn of_state(event: &Event<'_>, idempotency_key: Option<&str>) -> Self {
+        let own = event.attributes.get("source").zip(event.attributes.get("id"));
+        let given = idempotency_key.map(|key| (key, "")).or(own);
+        let request = given.map(|(first, second)| Key::of(&[event.topic, first, second, "state"]));
         Self { request, count: 1, ..Self::of(&Batch::default(), None) }
     }
 

@@ -8,7 +8,7 @@ use crate::publish::{EXPIRY, Keys, Repeats, Sender, check_key};
 use crate::tables::{STATES, owned_key};
 use crate::timers::{Kind, Timer};
 use crate::{Broker, Error, Pending, Place, Published, units};
-use tidings_event::{Batch, EventBuf, topic};
+use tidings_event::{Batch, Event, EventBuf, topic};
 
 /// What a client can ask for with a change, as it wrote it.
 #[derive(Debug, Clone, Default)]
@@ -129,13 +129,13 @@ impl Broker {
     fn change_state(
         &self,
         topic: &str,
+        mut keys: Keys,
         options: &StateOptions<'_>,
         change: impl FnOnce(&mut Draft<'_>, Option<Row>, Sender) -> Result<Option<Lease>, Error>,
     ) -> Result<Pending<StateChange>, Error> {
         let core = &*self.core;
         check_key(options.idempotency_key)?;
-        let (sender, mut keys) =
-            (core.catalogue.sender(options.class)?, Keys::of_state(topic, options.idempotency_key));
+        let sender = core.catalogue.sender(options.class)?;
         let (mut draft, old) = self.begin_state(topic)?;
         let repeats = keys.find_repeats(&core.commit.lock().keys, draft.now_us());
         if let Repeats::Whole(first) = repeats {
@@ -159,7 +159,8 @@ impl Broker {
     ) -> Result<Pending<StateChange>, Error> {
         let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
         event.as_event().check()?;
-        self.change_state(&topic, options, |draft, old, sender| {
+        let keys = Keys::of_state(&event.as_event(), options.idempotency_key);
+        self.change_state(&topic, keys, options, |draft, old, sender| {
             Ok(set(draft, old, event, lease_us, sender))
         })
     }
@@ -172,7 +173,8 @@ impl Broker {
     ) -> Result<Pending<StateChange>, Error> {
         let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
         let patch = patch::Patch::read(&event.as_event())?;
-        self.change_state(&topic, options, |draft, old, sender| {
+        let keys = Keys::of_state(&event.as_event(), options.idempotency_key);
+        self.change_state(&topic, keys, options, |draft, old, sender| {
             event.body = patch.apply(old.as_ref().map(Row::event))?;
             event.attributes.set_text("datacontenttype", "application/json");
             event.as_event().check()?;
@@ -186,7 +188,8 @@ impl Broker {
         topic: &str,
         options: &StateOptions<'_>,
     ) -> Result<Pending<StateChange>, Error> {
-        self.change_state(topic, options, |draft, old, sender| {
+        let keys = Keys::of_state(&Event::new(topic, b""), options.idempotency_key);
+        self.change_state(topic, keys, options, |draft, old, sender| {
             remove(draft, &old.ok_or_else(|| missing(topic))?, "deleted", sender);
             Ok(None)
         })

@@ -30,7 +30,7 @@ pub struct State {
 }
 
 fn missing(topic: &str) -> Error {
-    Error::NotFound(format!("the topic `{topic}` has no state; set it with PUT"))
+    Error::NotFound(format!("the topic `{topic}` has no state"))
 }
 
 /// Some of the current values, in the order of their topics.

@@ -16,6 +16,7 @@ struct Plain {
     key: Option<u64>,
     is_high: bool,
     deliveries: u64,
+    spared: u64,
     /// Who has it, or `None` while it waits out a delay, and until when.
     flight: Option<(Option<usize>, i64)>,
     receipt: Option<String>,
@@ -32,7 +33,7 @@ impl Account {
     fn bring_back(&mut self, n: u64, flight: Option<(Option<usize>, i64)>) {
         let event = self.pending.get_mut(&n).expect("a pending event");
         event.flight = flight;
-        if event.deliveries >= DELIVERIES_MAX {
+        if event.deliveries - event.spared >= DELIVERIES_MAX {
             self.pending.remove(&n);
             self.given_up.push(n);
         }
@@ -117,9 +118,10 @@ fn run(seed: u64) -> usize {
                 );
                 // These leave holes, so that a queue's events lie in many rows.
                 rig.publish("other", 0..random.u64(..2) * 300, Default::default());
-                account
-                    .pending
-                    .insert(n, Plain { key, is_high, deliveries: 0, flight: None, receipt: None });
+                account.pending.insert(
+                    n,
+                    Plain { key, is_high, deliveries: 0, spared: 0, flight: None, receipt: None },
+                );
             }
             (6..11, Some((n, receipt))) => {
                 acknowledged +=
@@ -139,6 +141,14 @@ fn run(seed: u64) -> usize {
             }
             (13, _) => {
                 consumers[who] = open();
+                let until = |event: &Plain| event.flight.filter(|flight| flight.0 == Some(who));
+                let mut own: Vec<_> = account
+                    .pending
+                    .iter_mut()
+                    .filter(|(_, event)| until(event).is_some())
+                    .collect();
+                own.sort_by_key(|(n, event)| (until(event), event.is_high, **n));
+                own.into_iter().skip(1).for_each(|(_, event)| event.spared += 1);
                 account.end_flights(|holder, _| holder == Some(who));
             }
             _ => {
@@ -199,4 +209,32 @@ fn by_deadline_the_first_to_expire_comes_first_from_anywhere_in_the_backlog() {
     assert_eq!(numbers(&rig.pull("s", 3)), [50_001, 50_000, 0]);
     rig.publish("t", 50_002..50_003, lasting("3h"));
     assert_eq!(numbers(&rig.pull("s", 2)), [50_002, 1]);
+}
+
+#[test]
+fn an_event_that_crashes_its_consumer_goes_to_the_dead_letters_alone() {
+    let mut rig = Rig::new();
+    rig.subscribe("s", json!({"topic": "t", "dead_letter": "dead"}));
+    rig.publish("t", 0..50, Default::default());
+    for _ in 0..5 {
+        let mut consumer = rig.broker.consume("s", 100, false).unwrap();
+        assert_eq!(rig.finish(consumer.next(100, usize::MAX)).unwrap().len(), 50);
+        drop(consumer);
+        rig.broker.flush();
+        rig = rig.restart();
+    }
+    assert_eq!(numbers(&rig.replay("dead", "earliest")), [0]);
+    assert!(numbers(&rig.drain("s")).into_iter().eq(1..50));
+}
+
+#[test]
+fn subscriptions_that_take_each_others_dead_letters_come_to_rest() {
+    let rig = Rig::new();
+    ["a", "b"].into_iter().for_each(|name| rig.subscribe(name, json!({"dead_letter": "dead"})));
+    rig.publish("t", 0..1, Default::default());
+    for name in ["a", "b"].repeat(10) {
+        let how = Nack { delay: None, give_up: true };
+        rig.answer(rig.broker.give_back(name, &receipts(&rig.pull(name, 100)), &how));
+    }
+    assert_eq!(rig.replay("dead", "earliest").len(), 8);
 }

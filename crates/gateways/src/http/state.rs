@@ -62,6 +62,13 @@ pub(super) async fn put(call: Call) -> Reply {
 }
 
 pub(super) async fn patch(call: Call) -> Reply {
+    // As a merge patch, its list of operations would replace the whole value.
+    let stated = call.header("content-type")?.unwrap_or_default();
+    if stated.to_ascii_lowercase().starts_with("application/json-patch") {
+        let detail =
+            "JSON Patch is not accepted; send a JSON merge patch, such as {\"mode\": \"off\"}";
+        return Err(Problem::new("unsupported_media_type", detail));
+    }
     set(call, Broker::patch_state).await
 }
 
