@@ -1,7 +1,8 @@
 //! Writes one commit to a segment, as frames. It syncs nothing.
 
 use super::folder::File;
-use super::format::frame::{EDITS, ENDS_COMMIT, ENTRIES, HEADER_BYTES, Header, OPENS_EDITS, Salt};
+use super::format::frame::{EDITS, ENDS_COMMIT, ENTRIES, OPENS_EDITS, SPARE_EDITS};
+use super::format::frame::{HEADER_BYTES, Header, Salt};
 use super::format::index::Block;
 use super::format::piece::{Context, Piece};
 use crate::{End, Entry, Fault};
@@ -39,6 +40,16 @@ impl<'a> Framer<'a> {
         let header = Header { kind: ENTRIES, flags: 0, commit_offset: offset, end };
         let (context, block, blocks) = Default::default();
         Self { file, salt, frame_bytes, buffer, offset, open: None, header, context, block, blocks }
+    }
+
+    /// Writes a copy of the edits, if they fit in one frame. This comes before all the entries.
+    pub fn spare_edits(&mut self, edits: &[u8]) -> Result<(), Fault> {
+        if (1..=self.frame_bytes).contains(&edits.len()) {
+            self.start_frame(SPARE_EDITS, 0)?;
+            self.buffer.extend_from_slice(edits);
+            self.end_frame();
+        }
+        Ok(())
     }
 
     /// Cuts the entry at events if it is larger than a frame.

@@ -18,6 +18,7 @@ mod options;
 mod read;
 mod reclaim;
 mod recover;
+mod replay;
 mod restore;
 mod retention;
 mod survey;

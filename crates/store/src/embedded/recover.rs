@@ -9,6 +9,7 @@ use super::format::{FORMAT, Place, summary};
 use super::log::{Log, Segment};
 use super::maintain::Chores;
 use super::manifests::{Loaded, Manifests};
+use super::replay::MAYBE_LOST;
 use super::survey::Survey;
 use super::tables::Tables;
 use super::tail::Tail;
@@ -141,11 +142,14 @@ fn read_identity(
         Found::Newer(format) => Err(folder.refusal(format_args!(
             "has format {format}, which is newer than this Tidings' format {FORMAT}; upgrade Tidings"
         ))),
-        Found::Damaged => Err(folder.refusal(format_args!(
-            "has a {IDENTITY} that is damaged throughout; put back a copy of it, or restore a backup"
-        ))),
-        Found::Foreign => Err(folder.refusal(format_args!(
-            "has a {IDENTITY} that Tidings did not write; move that away, or use another folder"
+        Found::Foreign if !names.iter().any(|name| SegmentId::of(name).is_some()) => {
+            Err(folder.refusal(format_args!(
+                "has a {IDENTITY} that Tidings did not write; move that away, or use another folder"
+            )))
+        }
+        Found::Damaged | Found::Foreign => Err(folder.refusal(format_args!(
+            "has a {IDENTITY} that is damaged; put back an earlier copy of that file, or restore \
+             a backup"
         ))),
     }
 }
@@ -222,8 +226,8 @@ impl Recovery<'_> {
             sequences.end = self.log.end.sequence.saturating_add(UNKNOWN_SPAN);
         }
         let lost = Some(sequences.clone()).filter(|lost| !lost.is_empty());
-        let damage =
-            self.folder.damage(&listed.id.log_name(), Some(0..listed.length), "it is missing");
+        let cause = format!("it is missing{MAYBE_LOST}");
+        let damage = self.folder.damage(&listed.id.log_name(), Some(0..listed.length), &cause);
         self.damage.push(Damage { sequences: lost.clone(), ..damage });
         let (id, length) = (listed.id, listed.length);
         let index = Index { length, sequences, edits_end: length, ..Index::default() };
@@ -272,6 +276,11 @@ impl Recovery<'_> {
             synced_bytes: listed.length.max(checkpointed),
             sequences: from..listed.sequences.end,
             listed_bytes: listed.length,
+            checkpointed_bytes: match checkpoint.max(layers.durable) {
+                place if place.segment > id.number => u64::MAX,
+                place if place.segment == id.number => place.offset,
+                _ => 0,
+            },
         };
         let surveyed = survey.run(|edits, offset| {
             let place = Place { segment: id.number, offset };

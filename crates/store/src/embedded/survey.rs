@@ -4,12 +4,13 @@
 //! log's last commit, and only if nothing else says that they had been synced.
 
 use super::folder::{File, SegmentId};
-use super::format::frame::{self, EDITS, ENDS_COMMIT, ENTRIES, OPENS_EDITS};
+use super::format::frame::{self, EDITS, ENDS_COMMIT, ENTRIES, SPARE_EDITS};
 use super::format::frame::{SEGMENT_HEADER_BYTES, Salt, Stretch};
 use super::format::gist::Gist;
 use super::format::index::{Block, Index};
 use super::format::piece::{Piece, Runs, each_piece};
 use super::log::Segment;
+use super::replay::{MAYBE_LOST, Replay};
 use super::{Options, TornTail};
 use crate::{Damage, End, Fault};
 use std::ops::Range;
@@ -47,6 +48,13 @@ impl<'a> Losses<'a> {
         self.note(stretch.bytes.clone(), cause, stretch.may_be(ENTRIES));
     }
 
+    /// Adds to the cause of the latest damage.
+    fn explain(&mut self, more: &str) {
+        if let Some(damage) = self.damage.last_mut() {
+            damage.cause += more;
+        }
+    }
+
     #[inline]
     pub fn pass(&mut self, piece: &Piece<'_>) {
         self.close(piece.sequence);
@@ -80,6 +88,8 @@ pub struct Survey<'a> {
     /// Those of its first `listed_bytes`.
     pub sequences: Range<u64>,
     pub listed_bytes: u64,
+    /// A checkpoint has the edits of so much of it.
+    pub checkpointed_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -93,8 +103,8 @@ pub struct Surveyed {
 }
 
 impl Survey<'_> {
-    /// Shows `replay` the edits of each commit that has all of them, and where the commit ends.
-    pub fn run(&self, mut replay: impl FnMut(&[u8], u64)) -> Result<Surveyed, Fault> {
+    /// Shows `apply` each commit's edits, as [`Replay`] does.
+    pub fn run(&self, apply: impl FnMut(&[u8], u64)) -> Result<Surveyed, Fault> {
         let bytes = self.file.read_all()?;
         let (header, frames) = bytes.split_at(bytes.len().min(SEGMENT_HEADER_BYTES as usize));
         let salt = Salt::new(self.salt, self.id);
@@ -109,12 +119,15 @@ impl Survey<'_> {
         }
         let mut index = Index::empty(length, self.sequences.start);
         let (mut gist, mut runs) = (Gist::new(self.options.segment_bytes), Runs::new(0));
-        let (mut end, mut last_commit, mut edits) = (End::default(), length, None);
-        for stretch in stretches.iter().take_while(|stretch| stretch.bytes.start < length) {
+        let (mut end, mut last_commit) = (End::default(), length);
+        let mut replay = Replay::new(apply, self.checkpointed_bytes);
+        let kept = stretches.iter().take_while(|stretch| stretch.bytes.start < length);
+        for (at, stretch) in kept.enumerate() {
+            replay.pass(stretch);
             if let Some(header) = stretch.header {
                 (end, last_commit) = (header.end, header.commit_offset);
             }
-            if stretch.may_be(EDITS) {
+            if stretch.may_be(EDITS) || stretch.may_be(SPARE_EDITS) {
                 index.edits_end = stretch.bytes.end.min(length);
             }
             match stretch.payload {
@@ -132,25 +145,19 @@ impl Survey<'_> {
                         losses.add(stretch);
                     }
                 }
-                Some(payload) if stretch.may_be(EDITS) => {
-                    if stretch.has_flag(OPENS_EDITS) {
-                        edits = Some(Vec::new());
-                    }
-                    edits.iter_mut().for_each(|edits| edits.extend_from_slice(payload));
-                    if let Some(edits) = edits.take_if(|_| stretch.has_flag(ENDS_COMMIT)) {
-                        replay(&edits, stretch.bytes.end);
-                    }
-                }
                 Some(_) => {}
                 None => {
                     let bytes = stretch.bytes.start..stretch.bytes.end.min(length);
-                    losses.add(&Stretch { bytes, ..*stretch });
-                    edits = None;
+                    let damaged = Stretch { bytes, ..*stretch };
+                    losses.add(&damaged);
+                    losses.explain(replay.loss(&damaged, stretches.get(at + 1)));
                 }
             }
         }
+        replay.finish();
         if !self.is_last && length < self.listed_bytes {
             losses.note(length..self.listed_bytes, "it is shorter than it was", true);
+            losses.explain(MAYBE_LOST);
             // So that the next start sees it too.
             (index.length, index.edits_end) = (self.listed_bytes, self.listed_bytes);
         }

@@ -217,6 +217,7 @@ impl Engine {
         let file = tail.file.as_ref().ok_or_else(|| Fault::Damaged(missing()))?;
         let (salt, frame_bytes) = (Salt::new(self.salt, tail.id), self.options.frame_bytes);
         let mut framer = Framer::new((file, tail.length), salt, end, frame_bytes, &mut tail.buffer);
+        framer.spare_edits(edits.as_bytes())?;
         entries.iter().try_for_each(|entry| framer.entry(entry))?;
         framer.edits(edits.as_bytes())?;
         let written = framer.finish()?;

@@ -173,6 +173,60 @@ fn after_a_crash_only_the_last_commit_can_be_torn() {
 }
 
 #[test]
+fn no_flipped_byte_in_the_log_costs_an_edit_that_no_checkpoint_has() {
+    let disk = PretendDisk::new(0);
+    let mut store = Open::on(&disk);
+    store.commit(0, batch_of("t", &["one"]), &put("state", "old")).unwrap();
+    store.edit(&edit("marks", Edit::Append(b"a")));
+    store.edit(&put("state", "new"));
+    store.commit(0, batch_of("t", &["two"]), &edit("marks", Edit::Append(b"b"))).unwrap();
+    let (rows, length) = (store.rows(), disk.contents()[FIRST].len() as u64);
+    store.publish(0, "last");
+    drop(store);
+    let files = disk.contents();
+    for offset in 0..length {
+        let disk = disk_with(&files);
+        disk.flip(FIRST, offset, 255);
+        for _ in 0..2 {
+            let store = Open::on(&disk);
+            assert_eq!(store.rows(), rows, "{offset}");
+            let damage = store.damage();
+            assert!(points_at(&damage, FIRST, offset), "{offset}");
+            assert!(!damage[0].cause.contains("lost"), "{offset} {damage:?}");
+            store.close();
+        }
+    }
+}
+
+#[test]
+fn edits_that_are_lost_are_said_to_be() {
+    // Both copies of a small commit's edits, and the only one of a large commit's.
+    for padding in [0, 1000] {
+        let disk = PretendDisk::new(0);
+        let mut store = Open::on(&disk);
+        store.edit(&put("k", &format!("value{}", " ".repeat(padding))));
+        store.publish(0, "last");
+        drop(store);
+        find(&disk, FIRST, "value").iter().for_each(|&at| disk.flip(FIRST, at, 1));
+        let store = Open::on(&disk);
+        let cause = store.damage().pop().unwrap().cause;
+        assert!(cause.ends_with("subscriptions, acknowledgements or state were lost"), "{cause}");
+        assert_eq!(store.get("k"), None);
+    }
+}
+
+#[test]
+fn the_copy_of_a_torn_commits_edits_is_not_replayed() {
+    let disk = PretendDisk::new(0);
+    let mut store = Open::on(&disk);
+    store.commit(0, batch_of("t", &["torn"]), &put("k", "value")).unwrap();
+    drop(store);
+    disk.flip(FIRST, find(&disk, FIRST, "value")[1], 1);
+    let store = Open::on(&disk);
+    assert_eq!((store.sequences(), store.get("k"), store.damage()), (vec![], None, vec![]));
+}
+
+#[test]
 fn garbage_after_a_sealed_segment_costs_no_event_even_if_the_writer_was_ahead() {
     for has_manifests in [true, false] {
         let disk = PretendDisk::new(0);
@@ -297,7 +351,9 @@ fn a_flipped_bit_in_the_tables_is_harmless_or_refused_and_then_salvaged() {
             continue;
         };
         refused += 1;
-        assert!(fault.to_string().contains("tables.redb is damaged"), "{fault}");
+        let text = fault.to_string();
+        assert!(text.contains("tables.redb is damaged"), "{text}");
+        assert!(text.contains("`tidings check --salvage`") && !text.contains("orrupt"), "{text}");
         drop(store);
         assert!(check_disk(&disk).needs_salvage);
         assert_eq!(salvage_on(Arc::new(disk.clone())), Ok(true));
@@ -306,6 +362,55 @@ fn a_flipped_bit_in_the_tables_is_harmless_or_refused_and_then_salvaged() {
         assert_eq!(names_ending(&disk, ".damaged").len(), 1);
     }
     assert!(refused > 10);
+}
+
+#[test]
+fn no_flipped_byte_in_the_tables_makes_anything_panic() {
+    let disk = PretendDisk::new(0);
+    let mut store = Open::on(&disk);
+    store.fill(60);
+    store.maintain(&limits(&[(0, limit(60, 1000))]));
+    store.fill(2);
+    let all = store.rows().remove(0);
+    drop(store);
+    let files = disk.contents();
+    // A page's structure is at its start.
+    let pages = files[TABLES_FILE].chunks(4096).zip((0..).step_by(4096));
+    let used = pages.filter(|(page, _)| page.iter().any(|&byte| byte != 0));
+    let within = || (0..12).chain((12..320).step_by(13)).chain((320..4096).step_by(997));
+    let offsets = used.flat_map(|(_, start)| within().map(move |at| start + at));
+    for offset in offsets.chain(12..32) {
+        let disk = disk_with(&files);
+        disk.flip(TABLES_FILE, offset, 255);
+        let needs_salvage = check_disk(&disk).needs_salvage;
+        assert_eq!(backup_on(Arc::new(disk.clone()), &mut Vec::new()).is_err(), needs_salvage);
+        drop(open(&disk).unwrap());
+        assert_eq!(salvage_on(Arc::new(disk.clone())), Ok(needs_salvage), "{offset}");
+        let rows = Open::on(&disk).rows().remove(0);
+        assert!(rows.iter().all(|row| all.contains(row)), "{offset}");
+        assert!(needs_salvage || rows == all, "{offset}");
+    }
+}
+
+#[test]
+fn tables_that_gained_bytes_or_lost_unused_ones_open_with_every_row() {
+    let (mut files, _, rows) = trimmed();
+    let whole = files[TABLES_FILE].clone();
+    let unused = whole.iter().rev().take_while(|&&byte| byte == 0).count();
+    let cut = [1, 7, unused].map(|cut| whole[..whole.len() - cut].to_vec());
+    let added = [2, 63, 4096, 10_000].map(|more| [&whole[..], &vec![0xA5; more]].concat());
+    for bytes in cut.into_iter().chain(added) {
+        files.insert(TABLES_FILE.into(), bytes);
+        let disk = disk_with(&files);
+        assert_eq!((check_disk(&disk).damage, &disk.contents()), (vec![], &files));
+        let mut store = Open::on(&disk);
+        assert_eq!(store.rows()[0], rows);
+        store.fill(40);
+        let more = store.rows();
+        store.close();
+        let store = Open::on(&disk);
+        assert_eq!((store.rows(), store.damage()), (more, vec![]));
+    }
 }
 
 #[test]

@@ -98,3 +98,16 @@ fn check_refuses_what_is_no_store_and_makes_nothing() {
     assert_refused(salvage(&folder.path().join("typo")), &["typo", "can't be opened"]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn an_identity_that_was_emptied_cut_or_overwritten_is_called_damaged() {
+    let disk = PretendDisk::new(0);
+    drop(open(&disk));
+    let mut files = disk.contents();
+    let whole = files["tidings.store"].clone();
+    for bytes in (0..64).map(|length| whole[..length].to_vec()).chain([vec![0; 128]]) {
+        files.insert("tidings.store".into(), bytes);
+        let words = ["tidings.store that is damaged", "earlier copy", "backup"];
+        assert_refused(open(&disk_with(&files)), &words);
+    }
+}

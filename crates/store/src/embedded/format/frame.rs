@@ -13,6 +13,8 @@ const MARK: [u8; 2] = [0xF7, 0x1D];
 /// The kinds of frame. A reader passes over one that it doesn't know.
 pub const ENTRIES: u8 = 1;
 pub const EDITS: u8 = 2;
+/// A copy of a commit's only frame of edits, which comes first in the commit.
+pub const SPARE_EDITS: u8 = 3;
 
 /// The flag of a commit's last frame.
 pub const ENDS_COMMIT: u8 = 1;

@@ -40,7 +40,9 @@ pub fn decode(bytes: &[u8]) -> Found {
     match (first.or(second), take_format(&mut &bytes[..])) {
         (Some((FORMAT, identity, salt)), _) => Found::Store { identity, salt, damaged },
         (Some((format, ..)), _) | (None, Some(format)) if format > FORMAT => Found::Newer(format),
-        (None, None) => Found::Foreign,
+        (None, None) if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) => {
+            Found::Foreign
+        }
         _ => Found::Damaged,
     }
 }

@@ -31,7 +31,7 @@ pub struct Backend {
 
 impl Backend {
     pub fn new(file: File, sums: Sums) -> Result<Arc<Self>, Fault> {
-        let (length, detached, fault) = (file.length()?.into(), None.into(), None.into());
+        let (length, detached, fault) = (fitting_length(&file)?.into(), None.into(), None.into());
         Ok(Arc::new(Self { file, sums, length, detached, fault, has_failed_read: false.into() }))
     }
 
@@ -72,7 +72,7 @@ impl Backend {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
         let end = offset.saturating_add(out.len() as u64);
         if end > self.length() {
-            return Err(Fault::Damaged(self.damage("it is shorter than it was".into())));
+            return Err(Fault::Damaged(self.damage("it has no page where one should be".into())));
         }
         let count = self.file.read_into(offset, out)?;
         out[count..].fill(0);
@@ -125,6 +125,27 @@ impl Backend {
         self.fault.lock().get_or_insert_with(|| fault.clone());
         BackendError::Other(Box::new(fault))
     }
+}
+
+/// The length to show redb, which refuses a file that has lost or gained a few bytes before it looks
+/// at any page. Missing bytes are read as zeros, so the checksums decide whether they mattered.
+///
+/// The layout in redb's header has no checksum. So it is believed only if it is near the file's
+/// length, and whole pages beyond it are kept: redb takes them as free if they are.
+pub fn fitting_length(file: &File) -> Result<u64, Fault> {
+    let (length, header, page) = (file.length()?, file.read(0..32)?, PAGE_BYTES as u64);
+    let Some(&[_, _, _, _, head, data, full, trailing]) = header.as_chunks().0.first_chunk() else {
+        return Ok(length);
+    };
+    let [head, data, full, trailing] =
+        [head, data, full, trailing].map(|field| u128::from(u32::from_le_bytes(field)));
+    // The header's own page, the full regions, and the last region if it is not full.
+    let pages = 1 + full * (head + data) + if trailing > 0 { head + trailing } else { 0 };
+    Ok(match u64::try_from(pages * u128::from(page)) {
+        Ok(laid_out) if laid_out <= length => length - length % page,
+        Ok(laid_out) if laid_out <= 4 * length + (2 << 20) => laid_out,
+        _ => length.next_multiple_of(page),
+    })
 }
 
 fn slot(sums: &mut Vec<u32>, number: u64) -> &mut u32 {

@@ -3,13 +3,13 @@
 //! A value ends with a checksum of its key and itself. A second redb table has the checkpoint's
 //! place in the log, so that changes atomically with the rows.
 
-use super::backend::{Backend, Shared, Sums};
+use super::backend::{Backend, Shared, Sums, fitting_length};
+use super::guard::{Guarded, survive};
 use super::overlay::{Change, Overlay};
 use crate::Fault;
 use crate::embedded::folder::File;
 use crate::embedded::format::Place;
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 type Bytes = &'static [u8];
@@ -25,20 +25,20 @@ pub enum Access {
     Write,
 }
 
-/// Either redb's error or ours.
-pub struct Trouble(Result<Fault, redb::Error>);
+/// Our fault, or `None` for an error of redb's, whose words would not help an operator.
+pub struct Trouble(Option<Fault>);
 
 impl From<Fault> for Trouble {
     fn from(fault: Fault) -> Self {
-        Self(Ok(fault))
+        Self(Some(fault))
     }
 }
 
 macro_rules! trouble_from {
     ($($error:ident),*) => {$(
         impl From<redb::$error> for Trouble {
-            fn from(error: redb::$error) -> Self {
-                Self(Err(error.into()))
+            fn from(_: redb::$error) -> Self {
+                Self(None)
             }
         }
     )*};
@@ -47,19 +47,19 @@ trouble_from!(CommitError, DatabaseError, StorageError, TableError, TransactionE
 
 /// Runs work that calls redb, which may panic at a file that is damaged.
 fn guarded<T>(backend: &Backend, work: impl FnOnce() -> Result<T, Trouble>) -> Result<T, Fault> {
-    let cause = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(Trouble(Ok(fault)))) => return Err(fault),
-        Ok(Err(Trouble(Err(error)))) => error.to_string(),
-        Err(_) => "its structure is broken".into(),
-    };
-    backend.check()?;
-    Err(Fault::Damaged(backend.damage(cause)))
+    match survive(work) {
+        Some(Ok(value)) => Ok(value),
+        Some(Err(Trouble(Some(fault)))) => Err(fault),
+        Some(Err(Trouble(None))) | None => {
+            backend.check()?;
+            Err(Fault::Damaged(backend.damage("some of it is not what was written".into())))
+        }
+    }
 }
 
 #[derive(Debug)]
 struct Opened {
-    database: Database,
+    database: Guarded<Database>,
     backend: Arc<Backend>,
 }
 
@@ -67,12 +67,13 @@ impl Drop for Opened {
     // Each checkpoint leaves the file ready to open, so what redb writes as it closes is not needed.
     fn drop(&mut self) {
         self.backend.detach();
+        self.database.abandon();
     }
 }
 
 #[derive(Debug)]
 pub struct Base {
-    rows: ReadOnlyTable<Bytes, Bytes>,
+    rows: Guarded<ReadOnlyTable<Bytes, Bytes>>,
     /// It has the edits of all commits before this, and no others.
     pub place: Place,
     opened: Arc<Opened>,
@@ -100,8 +101,8 @@ impl Opened {
         builder.set_cache_size(cache_bytes).set_check_integrity_on_open(access == Access::Verify);
         let shared = Shared(Arc::clone(&backend));
         let database = guarded(&backend, || Ok(builder.create_with_backend(shared)?))?;
-        backend.check()?;
-        Ok(Arc::new(Self { database, backend }))
+        let opened = Self { database: Guarded::new(database), backend };
+        opened.backend.check().map(|()| Arc::new(opened))
     }
 
     fn value<'a>(&self, key: &[u8], stored: &'a [u8]) -> Result<&'a [u8], Fault> {
@@ -120,7 +121,7 @@ impl Opened {
                 place.get(PLACE)?.and_then(|row| Place::take(&mut checked(PLACE, row.value())?));
             let lost = || self.backend.damage("it has lost its place in the log".into());
             let place = place.ok_or_else(|| Fault::Damaged(lost()))?;
-            Ok(Base { rows, place, opened: Arc::clone(self) })
+            Ok(Base { rows: Guarded::new(rows), place, opened: Arc::clone(self) })
         })
     }
 
@@ -170,6 +171,10 @@ impl Base {
 
     pub fn open(file: File, sums: Sums, cache_bytes: usize, access: Access) -> Result<Self, Fault> {
         if access == Access::Write {
+            let length = fitting_length(&file)?;
+            if length != file.length()? {
+                file.set_length(length)?;
+            }
             // After a failed sync, the header that is seen may not be the one on the device.
             file.write(0, &file.read(0..512)?)?;
             file.sync()?;

@@ -5,6 +5,7 @@
 
 mod backend;
 mod base;
+mod guard;
 mod layers;
 mod overlay;
 mod refill;
@@ -61,7 +62,7 @@ impl Tables {
         (layers.active, layers.durable) = (Overlay::at(place), place.min(manifest.checkpoint));
         if place < manifest.edits_from {
             let damage = damage.get_or_insert_with(|| folder.damage(TABLES, None, "it is too old"));
-            damage.cause += "; restore a backup, or salvage the rows that are left";
+            damage.cause += "; restore a backup, or run `tidings check --salvage` to keep the rows that are left";
             (layers.broken, layers.durable) = (Some(damage.clone()), manifest.checkpoint);
         } else if let Some(damage) = &mut damage {
             damage.cause += "; the log makes up for it";
