@@ -96,7 +96,8 @@ pub fn recover(
         || last.index.length == 0
         || last.id.generation > 0
         || last.is_damaged;
-    let tail = Tail::after(last, doubtful, is_spent).into();
+    let length = torn.as_ref().map_or(last.index.length, |torn| torn.bytes.start);
+    let tail = Tail::after(last, length, doubtful, is_spent).into();
     let is_unlisted = |name: &&String| SegmentId::of(name).is_some_and(|id| log.find(id).is_none());
     let spent = names.iter().filter(is_unlisted).cloned().collect();
     Ok(Engine {
@@ -276,6 +277,10 @@ impl Recovery<'_> {
             synced_bytes: listed.length.max(checkpointed),
             sequences: from..listed.sequences.end,
             listed_bytes: listed.length,
+            reach: match self.log.is_closed {
+                true => 0,
+                false => self.log.end.sequence.saturating_add(UNKNOWN_SPAN),
+            },
             checkpointed_bytes: match checkpoint.max(layers.durable) {
                 place if place.segment > id.number => u64::MAX,
                 place if place.segment == id.number => place.offset,

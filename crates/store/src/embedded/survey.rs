@@ -88,6 +88,8 @@ pub struct Survey<'a> {
     /// Those of its first `listed_bytes`.
     pub sequences: Range<u64>,
     pub listed_bytes: u64,
+    /// The sequence that events may have come to since the manifest was saved.
+    pub reach: u64,
     /// A checkpoint has the edits of so much of it.
     pub checkpointed_bytes: u64,
 }
@@ -155,17 +157,21 @@ impl Survey<'_> {
             }
         }
         replay.finish();
-        if !self.is_last && length < self.listed_bytes {
-            losses.note(length..self.listed_bytes, "it is shorter than it was", true);
+        let had_bytes = if self.is_last { self.synced_bytes } else { self.listed_bytes };
+        if length < had_bytes {
+            losses.note(length..had_bytes, "it is shorter than it was", true);
             losses.explain(MAYBE_LOST);
             // So that the next start sees it too.
-            (index.length, index.edits_end) = (self.listed_bytes, self.listed_bytes);
+            (index.length, index.edits_end) = (had_bytes, had_bytes);
         }
 
         // No good piece bounds damage at the very end. The manifest may, and otherwise an `End` does.
         let mut until = index.sequences.end;
         if losses.open_from < losses.damage.len() {
             until = until.max(self.sequences.end);
+            if self.is_last && length < had_bytes {
+                until = until.max(self.reach);
+            }
             let witness = stretches.iter().rev().find_map(|stretch| stretch.header);
             if let Some(header) = witness.filter(|it| it.commit_offset >= self.listed_bytes) {
                 until = until.max(header.end.sequence);

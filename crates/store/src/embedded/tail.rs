@@ -49,9 +49,10 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// At the end of a segment, after which there may be anything.
-    pub fn after(segment: &Segment, doubtful: Range<u64>, is_roll_due: bool) -> Self {
-        Self { is_manifest_due: true, is_cut_due: true, is_roll_due, doubtful, ..Self::at(segment) }
+    /// At the end of a segment's whole commits, after which there may be anything.
+    pub fn after(segment: &Segment, length: u64, doubtful: Range<u64>, is_roll_due: bool) -> Self {
+        let at = Self { length, prepared: length, ..Self::at(segment) };
+        Self { is_manifest_due: true, is_cut_due: true, is_roll_due, doubtful, ..at }
     }
 
     fn at(segment: &Segment) -> Self {

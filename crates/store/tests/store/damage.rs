@@ -136,18 +136,43 @@ fn a_tail_that_was_cut_or_added_to_goes_back_to_the_last_whole_commit() {
         files.insert(last.clone(), bytes);
         let disk = disk_with(&files);
         let report = check_disk(&disk);
-        assert_eq!((report.torn_tail.unwrap().was_synced, report.damage), (was_cut, vec![]));
+        assert_eq!(report.torn_tail.unwrap().was_synced, was_cut);
+        assert_eq!(report.damage.len(), usize::from(was_cut));
 
         let mut store = Open::on(&disk);
         let events = store.events();
         assert!(sample.events.starts_with(&events) && was_cut == (events.len() < EVENTS));
+        assert_eq!(sample.lost(&store), EVENTS - events.len());
         let sequence = store.commit(0, batch_of("t", &["more"]), &edit("k", Edit::Append(b"once")));
         assert_eq!(sequence, Ok(EVENTS as u64));
         drop(store);
         disk.reboot();
         let store = Open::on(&disk);
         assert_eq!((store.events().len(), store.get("k")), (events.len() + 1, Some("once".into())));
-        assert_eq!(store.damage(), []);
+        assert_eq!(sample.lost(&store), EVENTS - events.len());
+        assert_eq!(store.damage(), report.damage);
+    }
+}
+
+#[test]
+fn a_tail_that_is_cut_behind_a_checkpoint_after_a_crash_is_damage() {
+    let disk = PretendDisk::new(0);
+    let mut store = Open::on(&disk);
+    ["first", "second", "third"].iter().for_each(|body| _ = store.publish(0, body));
+    store.edit(&put("k", "value"));
+    for _ in 0..2 {
+        store.now_us += 60_000_000;
+        store.maintain(&limits(&[]));
+    }
+    drop(store);
+    disk.open(FIRST).unwrap().set_length(find(&disk, FIRST, "second")[0]).unwrap();
+    for turn in 0..3 {
+        let mut store = Open::on(&disk);
+        let (events, damaged) = read(&*store.partition, 0..3, 500, &Sieve::default());
+        assert_eq!((events.len(), damaged.len(), &damaged[0]), (1, 1, &(1..3)));
+        assert_eq!((store.events().len(), store.get("k")), (1 + turn, Some("value".into())));
+        assert!(store.publish(0, "more") >= 3);
+        store.maintain(&limits(&[]));
     }
 }
 
