@@ -38,7 +38,11 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
-        let mut stream = load::connect(address).await?;
+        Self::over(load::connect(address).await?).await
+    }
+
+    pub async fn over(mut stream: TcpStream) -> Result<Self> {
+        let address = stream.peer_addr()?;
         let request = format!(
             "GET /v1/ws HTTP/1.1\r\nHost: {address}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
              Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\

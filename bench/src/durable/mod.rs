@@ -14,6 +14,7 @@ use serde_json::json;
 use std::path::Path;
 use tidings_event::Event;
 use tidings_event::frame::DeliveryReader;
+use tokio::net::TcpSocket;
 
 const BODY_BYTES: usize = 128;
 /// Batches that a bulk publisher has unanswered.
@@ -62,29 +63,20 @@ struct Reader {
 
 impl Reader {
     async fn durable(server: &Server, name: &'static str, window: usize) -> Result<Self> {
-        Self::open(
-            server,
-            Some(name),
-            json!({"op": "subscribe", "id": 0, "name": name, "window": window}),
-        )
-        .await
-    }
-
-    async fn live(server: &Server) -> Result<Self> {
-        let mut reader = Self::open(server, None, json!({"op": "subscribe", "id": 0})).await?;
-        reader.connection.all_answers().await?;
-        Ok(reader)
-    }
-
-    async fn open(
-        server: &Server,
-        name: Option<&'static str>,
-        request: serde_json::Value,
-    ) -> Result<Self> {
         let mut connection = Connection::open(server.address).await?;
-        connection.request(&request);
+        connection.request(&json!({"op": "subscribe", "id": 0, "name": name, "window": window}));
         connection.flush().await?;
-        Ok(Self { connection, name })
+        Ok(Self { connection, name: Some(name) })
+    }
+
+    /// Without `receive_bytes`, the kernel sizes the socket's buffer by itself.
+    async fn live(server: &Server, receive_bytes: Option<u32>) -> Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        receive_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+        let mut connection = Connection::over(socket.connect(server.address).await?).await?;
+        connection.request(&json!({"op": "subscribe", "id": 0}));
+        connection.all_answers().await?;
+        Ok(Self { connection, name: None })
     }
 
     /// Hands over what one read brings, and then acknowledges it.

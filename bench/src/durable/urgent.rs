@@ -79,12 +79,14 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
     let (count, mut table) =
         (LENGTH.div_duration_f64(TICK) as usize, Table::new("median delay, ms"));
-    for kind in ["durable", "live"] {
+    for (kind, receive_bytes) in
+        [("durable", None), ("live", None), ("live, 128 KiB buffer", Some(128 << 10))]
+    {
         let mut medians = [Vec::new(), Vec::new()];
         for _ in 0..3 {
             let (server, ticks) = (roomy_server(&options.tidings, Some(core))?, Ticks::default());
-            let reader = if kind == "live" {
-                Reader::live(&server).await?
+            let reader = if kind != "durable" {
+                Reader::live(&server, receive_bytes).await?
             } else {
                 server.request("PUT", "/v1/subscriptions/slow", "")?;
                 Reader::durable(&server, "slow", WINDOW).await?
