@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import httpx
 from httpx_sse import connect_sse
@@ -30,6 +30,7 @@ ENVIRONMENT = {
     if not name.startswith("TIDINGS_") and not name.lower().endswith("_proxy")
 }
 MIB = 1 << 20
+Reader = TypeVar("Reader", Stream, ServerSentEvents)
 
 Headers = dict[str, str] | None
 
@@ -170,11 +171,17 @@ class Server:
             params["from"] = start
         headers = dict(headers or {}, **({"accept": "text/event-stream"} if sse else {}))
         request = self.http.stream("GET", path, params=params, headers=headers)
-        return Stream(self._clients.enter_context(request), sse)
+        return self._hold(Stream(self._clients.enter_context(request), sse))
 
     def event_source(self, path: str, **params: Any) -> ServerSentEvents:
         source = connect_sse(self.http, "GET", path, params=params)
-        return ServerSentEvents(self._clients.enter_context(source))
+        return self._hold(ServerSentEvents(self._clients.enter_context(source)))
+
+    def _hold(self, reader: Reader) -> Reader:
+        """Keeps a half-read response from the garbage collector, which would close it at any
+        moment. That takes the lock of httpx's pool, and hangs if this thread already has it."""
+        self._clients.callback(reader.close)
+        return reader
 
     def stored(self, **params: Any) -> list[Json]:
         """Every event in the log."""
