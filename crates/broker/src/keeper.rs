@@ -1,11 +1,10 @@
 //! The work that no request asks for, and the threads that do it.
 
 use crate::changes::{self, Change};
-use crate::notice::{self, Audience};
 use crate::publish::Sender;
 use crate::tables::KEYS;
 use crate::transaction::Transaction;
-use crate::{Broker, Core, Error, commit, durable, timers};
+use crate::{Broker, Core, Error, commit, durable, notice, timers};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -83,14 +82,7 @@ fn upkeep(core: &Core) -> Result<bool, Error> {
 }
 
 fn watch_disk(core: &Core, memory: &mut Memory) {
-    let tell = |kind, data: Value| {
-        notice::publish(
-            core,
-            notice::one("$tidings/disk", kind, &data),
-            Audience::Anyone,
-            Sender::default(),
-        );
-    };
+    let tell = |kind, data: Value| notice::of_disk(core, kind, &data, Sender::default());
     let health = core.tables.health();
     for damage in health.damage.iter().skip(memory.damage_told) {
         tracing::error!("{damage}; the rest is still served, and `tidings check` lists all damage");

@@ -41,7 +41,7 @@ mod transaction;
 mod turns;
 pub mod units;
 
-pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template};
+pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template, trim_prefix};
 pub use clock::{Clock, SystemClock};
 pub use commit::{Pending, Ticket};
 pub use durable::{

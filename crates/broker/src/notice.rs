@@ -39,3 +39,25 @@ pub(crate) fn publish(core: &Core, notices: Batch, audience: Audience, sender: S
         staged.ticket.hurry();
     }
 }
+
+/// Whether any subscription is on the topic, and so whether a notice there is worth writing.
+pub(crate) fn has_audience(core: &Core, topic: &str) -> bool {
+    core.index.snapshot().has_terms_on(topic)
+}
+
+/// Publishes one notice if some subscription wants it. With none on its topic, it isn't even written.
+pub(crate) fn offer(
+    core: &Core,
+    topic: &str,
+    kind: &str,
+    sender: Sender,
+    data: impl FnOnce() -> Value,
+) {
+    if has_audience(core, topic) {
+        publish(core, one(topic, kind, &data()), Audience::Present, sender);
+    }
+}
+
+pub(crate) fn of_disk(core: &Core, kind: &str, data: &Value, sender: Sender) {
+    publish(core, one("$tidings/disk", kind, data), Audience::Anyone, sender);
+}

@@ -6,7 +6,7 @@ use tidings_event::time::{SignedDuration, Timestamp, format_duration, parse_dura
 use tidings_store::Priority;
 
 /// The start of a user's text, in quotes, for a message.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(64).collect::<String>())
 }
 
@@ -73,7 +73,7 @@ pub fn size_text(bytes: u64) -> String {
     format!("{}{name}", bytes / each)
 }
 
-pub(crate) fn priority(text: &str) -> Result<Priority, Error> {
+pub fn priority(text: &str) -> Result<Priority, Error> {
     Priority::named(text).ok_or_else(|| {
         let text = quoted(text);
         Error::Request(format!("`priority` is `low`, `normal`, `high` or `urgent`, not {text}"))

@@ -1,12 +1,13 @@
 //! The fields of a JSON request, read strictly: an unknown one is refused, a fault names its field,
 //! and `null` is the same as leaving one out.
 
-use crate::problem::{Problem, quoted};
+use crate::problem::Problem;
 use serde::de::value::MapDeserializer;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, Visitor};
 use serde_json::value::RawValue;
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use tidings_broker::units::quoted;
 
 /// Each field is taken out as it is used, so that any left over can be named.
 #[derive(Debug)]

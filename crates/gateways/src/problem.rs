@@ -45,8 +45,3 @@ impl From<Invalid> for Problem {
         Error::from(invalid).into()
     }
 }
-
-/// The start of a client's text, in quotes, for a detail.
-pub(crate) fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(64).collect::<String>())
-}

@@ -3,6 +3,7 @@
 use crate::remote::Remote;
 use crate::table::{self, Listing};
 use crate::{Status, flags, report};
+use tidings_broker::trim_prefix;
 use tidings_client::ChannelSettings;
 
 const COLUMNS: &[&str] =
@@ -80,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
         Action::Show { prefix } => {
             let channel = match api.channel(prefix).await {
                 Err(error) if error.code() == Some("not_found") => {
-                    let channel = api.channel_of(plain_prefix(prefix)).await?;
+                    let channel = api.channel_of(trim_prefix(prefix)).await?;
                     let owner = &channel.prefix;
                     report::note(format_args!("{prefix} is no channel, and belongs to {owner}."));
                     channel
@@ -99,9 +100,4 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
         }
     })?;
     Ok(Status::Success)
-}
-
-/// A prefix as the server shows it.
-pub fn plain_prefix(text: &str) -> &str {
-    text.strip_suffix("/**").or(text.strip_suffix('/')).unwrap_or(text)
 }

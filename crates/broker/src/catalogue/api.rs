@@ -39,12 +39,17 @@ pub struct Class {
     pub fields: ClassFields,
 }
 
+/// A prefix without the `/` or `/**` that it may be written with.
+pub fn trim_prefix(text: &str) -> &str {
+    text.strip_suffix("/**").or(text.strip_suffix('/')).unwrap_or(text)
+}
+
 /// A prefix as it is stored, from any way of writing it.
 fn plain_prefix(text: &str) -> Result<&str, Error> {
     if text == "**" {
         return Ok("");
     }
-    let prefix = text.strip_suffix("/**").or(text.strip_suffix('/')).unwrap_or(text);
+    let prefix = trim_prefix(text);
     if prefix.starts_with('$') {
         let detail = "topics that start with `$` are the server's own, and have a fixed channel";
         Err(tidings_event::Invalid::Topic(detail.into()))?;

@@ -4,7 +4,7 @@
 mod api;
 mod fields;
 
-pub use api::{Channel, Class, Template};
+pub use api::{Channel, Class, Template, trim_prefix};
 pub use fields::{ChannelFields, ClassFields};
 pub(crate) use fields::{check_name, check_notes};
 

@@ -2,9 +2,8 @@
 
 use super::{Commit, Group, Ticket};
 use crate::log::VOLATILE;
-use crate::notice::{self, Audience};
 use crate::publish::Sender;
-use crate::{Broker, Core, Error, tables};
+use crate::{Broker, Core, Error, notice, tables};
 use serde_json::json;
 use std::task::Waker;
 use tidings_store::{Edit, Edits, Fault, Writer};
@@ -100,9 +99,8 @@ fn undo(core: &Core, failed: Group, fault: Fault) {
     if !was_refusing {
         tracing::error!(%fault, "can't write; changes are refused until the disk takes them again");
         let data = json!({"cause": fault.to_string()});
-        let notice = notice::one("$tidings/disk", "tidings.disk.failed", &data);
         let sender = Sender { channel: Some(VOLATILE), ..Sender::default() };
-        notice::publish(core, notice, Audience::Anyone, sender);
+        notice::of_disk(core, "tidings.disk.failed", &data, sender);
     }
 }
 
@@ -127,8 +125,7 @@ pub(crate) fn probe(core: &Core) {
         drop(writer);
         tracing::info!("the disk takes changes again");
         let data = json!({"cause": fault.to_string()});
-        let notice = notice::one("$tidings/disk", "tidings.disk.recovered", &data);
-        notice::publish(core, notice, Audience::Anyone, Sender::default());
+        notice::of_disk(core, "tidings.disk.recovered", &data, Sender::default());
         core.durables.wake_all();
     }
 }

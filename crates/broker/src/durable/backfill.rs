@@ -19,6 +19,9 @@ use tidings_store::{Entry, Sieve};
 
 /// Matches that are gathered before they are written.
 const RUNS_MAX: usize = 64 << 10;
+/// Marks are staged once they take this much, and are waited for unless they are few.
+const STAGED_BYTES: usize = 1 << 20;
+const UNAWAITED_BYTES: usize = 64 << 10;
 
 /// Goes on with what a crash or a fault left unfinished.
 pub(crate) fn resume(core: &Core) -> Result<(), Error> {
@@ -103,13 +106,13 @@ fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u6
         runs.clear();
     };
     let stage = |transaction: &mut Transaction<'_>| {
-        (transaction.generation, transaction.is_idle) = (generation, true);
         let ticket = transaction.stage()?.ticket;
-        let is_large = transaction.edits.as_bytes().len() > RUNS_MAX;
+        let is_large = transaction.edits.as_bytes().len() > UNAWAITED_BYTES;
         transaction.edits.clear();
         if is_large { commit::wait(core, &ticket) } else { Ok(()) }
     };
     let mut transaction = Transaction::new(core);
+    (transaction.generation, transaction.is_idle) = (generation, true);
     for page in core.log.pages(first..until, &sieve) {
         let page = page?;
         damage = page.damaged.last().map_or(damage, |damaged| damaged.end);
@@ -132,13 +135,12 @@ fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u6
                 }
             }
             write(entry, &mut runs, &mut transaction);
-            if transaction.edits.as_bytes().len() > 16 * RUNS_MAX {
+            if transaction.edits.as_bytes().len() > STAGED_BYTES {
                 stage(&mut transaction)?;
             }
         }
     }
     // This also shows that nothing that was staged on the way has been thrown away.
-    transaction.generation = generation;
     transaction.is_idle = false;
     commit::wait(core, &transaction.stage()?.ticket)?;
     Ok(damage)

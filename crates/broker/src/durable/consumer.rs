@@ -3,12 +3,11 @@
 use super::queue::Queue;
 use super::take::{Appetite, Handed, Taken};
 use crate::limits::{IN_FLIGHT_MAX, PULL_BYTES, PULL_EVENTS_MAX, PULL_WAIT_MAX};
-use crate::notice::{self, Audience};
 use crate::parcel::recut;
 use crate::publish::Sender;
 use crate::receipt::{self, Claim, Receipt};
 use crate::transaction::Staged;
-use crate::{Broker, Core, Error, Events, Ticket};
+use crate::{Broker, Core, Error, Events, Ticket, notice};
 use serde_json::json;
 use std::sync::Arc;
 use std::time::Duration;
@@ -140,10 +139,9 @@ impl Consumer {
     }
 
     fn announce(&self, kind: &str) {
-        let data = json!({"connection": self.id, "subscription": self.queue.name});
+        let data = || json!({"connection": self.id, "subscription": self.queue.name});
         let sender = Sender { producer: Some(self.queue.id), ..Sender::default() };
-        let notice = notice::one(notice::SUBSCRIBERS, kind, &data);
-        notice::publish(&self.broker.core, notice, Audience::Present, sender);
+        notice::offer(&self.broker.core, notice::SUBSCRIBERS, kind, sender, data);
     }
 }
 

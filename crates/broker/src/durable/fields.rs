@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use tidings_event::topic;
 use tidings_filter::{Expr, Path, Root};
 
-const ACK_TIMEOUT: &str = "30s";
 /// With a dead-letter topic and no limit of its own.
 const DELIVERIES_MAX: u32 = 5;
 
@@ -71,6 +70,18 @@ fn key_path(text: &str) -> Result<Path, Error> {
 }
 
 impl SubscriptionFields {
+    pub const ACK_TIMEOUT: &str = "30s";
+    /// Fields of the published interface that this version doesn't have.
+    pub const LACKING: [&str; 10] = [
+        "to", "secret", "template", "subject", "headers", "digest", "throttle", "quiet",
+        "resolved", "repeat",
+    ];
+
+    /// Whether this can be a `key`.
+    pub fn is_key(text: &str) -> bool {
+        key_path(text).is_ok()
+    }
+
     pub(super) fn selection(&self) -> Result<Selection, Error> {
         Selection::default().with(
             self.topic.as_deref(),
@@ -95,7 +106,7 @@ impl SubscriptionFields {
         Ok(Rules {
             ack_timeout_us: units::duration_us(
                 "ack_timeout",
-                self.ack_timeout.as_deref().unwrap_or(ACK_TIMEOUT),
+                self.ack_timeout.as_deref().unwrap_or(Self::ACK_TIMEOUT),
             )?,
             deliveries_max: self.max_deliveries.unwrap_or(usual_max),
             dead_letter: self.dead_letter.clone(),
@@ -112,7 +123,7 @@ impl SubscriptionFields {
     /// As they are shown.
     pub(super) fn filled(mut self) -> Self {
         self.topic.get_or_insert_with(|| "**".into());
-        self.ack_timeout.get_or_insert_with(|| ACK_TIMEOUT.into());
+        self.ack_timeout.get_or_insert_with(|| Self::ACK_TIMEOUT.into());
         self
     }
 }

@@ -7,12 +7,11 @@ use super::{SubscriptionFields, backfill, missing, refresh, stored};
 use crate::catalogue::check_name;
 use crate::draft::Draft;
 use crate::limits::{DURABLES_MAX, PUT_TOGETHER_MAX};
-use crate::notice::{self, Audience};
 use crate::publish::Sender;
 use crate::start::Beginning;
 use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS, owned_key};
 use crate::timers::{Kind, Timer};
-use crate::{Broker, Core, Error, Selection, Start, units};
+use crate::{Broker, Core, Error, Selection, Start, notice, units};
 use hashbrown::HashSet;
 use serde::Serialize;
 use serde_json::json;
@@ -42,13 +41,8 @@ fn lease_timer(name: &str, due_us: i64) -> Timer<'_> {
 fn tell(core: &Core, name: &str, id: u64, what: &str) {
     let (topic, kind) =
         (format!("$tidings/subscriptions/{name}"), format!("tidings.subscription.{what}"));
-    let notice = notice::one(&topic, &kind, &json!({"subscription": name}));
-    notice::publish(
-        core,
-        notice,
-        Audience::Present,
-        Sender { producer: Some(id), ..Sender::default() },
-    );
+    let sender = Sender { producer: Some(id), ..Sender::default() };
+    notice::offer(core, &topic, &kind, sender, || json!({"subscription": name}));
 }
 
 fn beginning(core: &Core, from: &str, selection: &Selection) -> Result<Option<Beginning>, Error> {

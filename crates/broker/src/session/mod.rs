@@ -20,7 +20,7 @@ use crate::limits::SUBSCRIPTIONS_MAX;
 use crate::outbox::{Outbox, Queue};
 use crate::position::Position;
 use crate::start::Plan;
-use crate::{Broker, Error, Selection, Start};
+use crate::{Broker, Error, Selection, Start, notice};
 use lanes::Lanes;
 use replay::Replay;
 use scan::Scanner;
@@ -90,7 +90,7 @@ impl Session {
         let plan = start.plan(&self.broker.core, &selection)?;
         let (version, live_from) = self.add(id, selection.clone(), None).await?;
         self.broker.core.metrics.subscriptions.inc();
-        if self.is_watched() {
+        if !self.is_finite {
             presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
         }
         Ok(self.begin(version, start, plan, live_from))
@@ -180,7 +180,7 @@ impl Session {
 
     /// Whether others are to be told of its subscriptions.
     fn is_watched(&self) -> bool {
-        !self.is_finite && presence::has_audience(&self.broker.core)
+        !self.is_finite && notice::has_audience(&self.broker.core, notice::SUBSCRIBERS)
     }
 
     fn send(&self, change: Change) -> Result<(), Error> {

@@ -40,15 +40,11 @@ impl Cause {
     }
 }
 
-/// Whether it is worth writing a notice about subscribers.
-pub(super) fn has_audience(core: &Core) -> bool {
-    core.index.snapshot().has_terms_on(notice::SUBSCRIBERS)
-}
-
 pub(super) fn joined(core: &Core, connection: u64, version: u32, selection: &Selection) {
-    let notice = notice::one(notice::SUBSCRIBERS, notice::JOINED, &describe(connection, selection));
     let sender = Cause::new(connection, Some(version)).sender();
-    notice::publish(core, notice, Audience::Present, sender);
+    notice::offer(core, notice::SUBSCRIBERS, notice::JOINED, sender, || {
+        describe(connection, selection)
+    });
 }
 
 pub(crate) fn left(core: &Core, connection: u64, selections: &[Selection]) {

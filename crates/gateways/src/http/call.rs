@@ -4,7 +4,7 @@ use super::Gateway;
 use super::body::Unread;
 use super::query::{Parameter, parameters};
 use crate::fields::Fields;
-use crate::problem::{Problem, quoted};
+use crate::problem::Problem;
 use crate::sized_work;
 use axum::extract::{FromRequest, Request};
 use axum::http::HeaderMap;
@@ -13,6 +13,7 @@ use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
 use std::convert::Infallible;
 use std::sync::Arc;
+use tidings_broker::units::quoted;
 use tidings_broker::{Broker, Error};
 use tidings_event::{Invalid, body, json, topic};
 

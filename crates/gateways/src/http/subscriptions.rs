@@ -15,14 +15,9 @@ use tidings_filter::explain::Explanation;
 
 /// Of the JSON Lines that put many: the most subscriptions, at over 500 bytes each.
 const LINES_BYTES_MAX: usize = 512 << 20;
-/// Fields of the published interface that this version doesn't have.
-const LACKING: [&str; 10] = [
-    "to", "secret", "template", "subject", "headers", "digest", "throttle", "quiet", "resolved",
-    "repeat",
-];
 
 fn read_fields(mut fields: Fields<'_>) -> Result<SubscriptionFields, Problem> {
-    for name in LACKING {
+    for name in SubscriptionFields::LACKING {
         if fields.has(name) {
             return Err(Problem::request(format!(
                 "`{name}` is not in this version of Tidings; leave it out, and pull or stream the \

@@ -5,9 +5,9 @@ use crate::filter;
 use anyhow::{anyhow, bail, ensure};
 use serde_json::Value;
 use tidings_broker::limits::{DESCRIPTION_BYTES_MAX, NAME_BYTES_MAX};
-use tidings_broker::{Selection, Start, units};
+use tidings_broker::{Selection, Start, SubscriptionFields, units};
 use tidings_event::topic;
-use tidings_filter::{Dialect, Expr};
+use tidings_filter::Dialect;
 use tidings_store::Priority;
 
 pub fn check_name(kind: Kind, name: &str) -> Result<(), String> {
@@ -31,10 +31,7 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
     match key {
         "retention" | "ttl" | "ack_timeout" | "lease" => _ = units::duration_us(key, text)?,
         "max_size" => _ = units::size_bytes(key, text)?,
-        "priority" => ensure!(
-            Priority::named(text).is_some(),
-            "`priority` is `low`, `normal`, `high` or `urgent`, not {text:?}"
-        ),
+        "priority" => _ = units::priority(text)?,
         "description" => ensure!(
             text.len() <= DESCRIPTION_BYTES_MAX,
             "`description` is over the limit of {DESCRIPTION_BYTES_MAX} bytes"
@@ -57,7 +54,7 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
         },
         "dead_letter" => topic::check(text)?,
         "key" => ensure!(
-            matches!(tidings_filter::parse(&format!("EXISTS {text}")), Ok(Expr::Exists(path)) if !path.is_of_state()),
+            SubscriptionFields::is_key(text),
             "`key` must name one field or attribute, such as `customer.id` or `@subject`"
         ),
         "order" => ensure!(
@@ -74,7 +71,7 @@ pub fn default(key: &str) -> Option<&'static str> {
     match key {
         "topic" => Some("**"),
         "dialect" => Some("tidings"),
-        "ack_timeout" => Some("30s"),
+        "ack_timeout" => Some(SubscriptionFields::ACK_TIMEOUT),
         "key" => Some("@partitionkey"),
         "order" => Some("arrival"),
         _ => None,

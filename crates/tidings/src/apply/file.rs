@@ -2,15 +2,9 @@
 
 use super::fields;
 use super::kind::{Fields, Kind};
-use crate::channels::plain_prefix;
 use crate::toml_file::{Entry, TomlFile, Value};
 use std::collections::HashMap;
-
-/// The fields of subscriptions that push, which a later version may have.
-const PUSH_KEYS: [&str; 10] = [
-    "to", "secret", "template", "subject", "headers", "digest", "throttle", "quiet", "resolved",
-    "repeat",
-];
+use tidings_broker::{SubscriptionFields, trim_prefix};
 
 /// One template, class, channel or subscription of a file.
 #[derive(Debug)]
@@ -68,7 +62,7 @@ impl Reader {
             (None, Some(entry)) => entry.scalar(),
             (None, None) => Err(format!("this {kind} has no `{}`", kind.name_key())),
         };
-        let name = name.map(|name| if kind == Kind::Channel { plain_prefix(name) } else { name });
+        let name = name.map(|name| if kind == Kind::Channel { trim_prefix(name) } else { name });
         let name = name.and_then(|name| self.claim(kind, name, table.line));
         let name = name.map_err(|fault| self.faults.push((table.line, fault))).unwrap_or_default();
 
@@ -96,7 +90,7 @@ fn field(kind: Kind, entry: &Entry, dialect: Option<&str>) -> Result<serde_json:
     let key = &*entry.key;
     if kind.keys().contains(&key) {
         fields::checked(key, entry.scalar()?, dialect).map_err(|fault| fault.to_string())
-    } else if kind == Kind::Subscription && PUSH_KEYS.contains(&key) {
+    } else if kind == Kind::Subscription && SubscriptionFields::LACKING.contains(&key) {
         Err(format!("`{key}` is not in this version, whose subscriptions are pulled or streamed"))
     } else if let Value::Table(_) = entry.value {
         let section = kind.section();
