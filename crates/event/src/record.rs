@@ -39,7 +39,8 @@ impl<'a> Event<'a> {
         body::check(self)
     }
 
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    /// Appends its record.
+    pub fn write(&self, out: &mut Vec<u8>) {
         out.push(if self.implied_json { IMPLIED_JSON } else { 0 });
         put_bytes(out, self.topic.as_bytes());
         put_bytes(out, self.attributes.as_bytes());
@@ -48,7 +49,7 @@ impl<'a> Event<'a> {
 
     /// Takes one record from the front of `input`.
     #[inline]
-    pub(crate) fn take(input: &mut &'a [u8]) -> Option<Self> {
+    pub fn take(input: &mut &'a [u8]) -> Option<Self> {
         let (topic, event) = Self::take_raw(input)?;
         Some(Self { topic: std::str::from_utf8(topic).ok()?, ..event })
     }

@@ -1,7 +1,7 @@
 //! What a broker adds to an event. It is kept once a batch, as numbers, and spelled out only for
 //! those who ask, so that taking in an event costs no formatting.
 
-use crate::time::Timestamp;
+use crate::time::format_micros;
 
 /// The `type` of an event whose publisher gave none.
 pub const DEFAULT_TYPE: &str = "tidings.message";
@@ -42,8 +42,7 @@ impl Stamp<'_> {
         format!("{}{}", self.origin.position_prefix, self.sequence)
     }
 
-    /// Always with six decimals, so that times sort as text.
     pub fn time(&self) -> String {
-        format!("{:.6}", Timestamp::from_microsecond(self.time_us).unwrap_or_default())
+        format_micros(self.time_us)
     }
 }

@@ -15,6 +15,12 @@ fn end_of_time(text: &str) -> Option<Timestamp> {
     in_range.parse::<Timestamp>().ok().map(|_| Timestamp::MAX)
 }
 
+/// Writes microseconds since 1970 as RFC 3339. It always has six decimals, so that times sort as text.
+pub fn format_micros(micros: i64) -> String {
+    let beyond = if micros < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    format!("{:.6}", Timestamp::from_microsecond(micros).unwrap_or(beyond))
+}
+
 /// Reads a duration such as `500ms`, `1.5h`, `7d` or `1h30m`.
 pub fn parse_duration(text: &str) -> Option<SignedDuration> {
     let mut rest = text;

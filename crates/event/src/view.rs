@@ -16,6 +16,7 @@ pub struct View<'a> {
     format: OnceCell<Format>,
     states: Option<&'a dyn States>,
     fetched: Fetched,
+    earlier: &'a [(&'a str, View<'a>)],
 }
 
 impl<'a> View<'a> {
@@ -23,7 +24,7 @@ impl<'a> View<'a> {
     #[inline]
     pub fn new(event: Event<'a>, stamp: Option<Stamp<'a>>, body: Option<Body<'a>>) -> Self {
         let (id, time, format, fetched) = Default::default();
-        Self { event, stamp, body, id, time, format, states: None, fetched }
+        Self { event, stamp, body, id, time, format, states: None, fetched, earlier: &[] }
     }
 
     /// Without this, no topic has a state.
@@ -31,6 +32,16 @@ impl<'a> View<'a> {
     pub fn with_states(mut self, states: &'a dyn States) -> Self {
         self.states = Some(states);
         self
+    }
+
+    /// Adds the events of a pattern's earlier steps, by their names.
+    pub fn with_earlier(mut self, earlier: &'a [(&'a str, View<'a>)]) -> Self {
+        self.earlier = earlier;
+        self
+    }
+
+    pub fn earlier(&self, name: &str) -> Option<&'a View<'a>> {
+        self.earlier.iter().find(|(other, _)| *other == name).map(|(_, view)| view)
     }
 
     /// A topic's value. It is fetched and parsed when first asked for, and then stays the same for

@@ -110,6 +110,10 @@ pub enum Root {
     Level(usize),
     /// A topic's current value, which is a body too.
     State(Box<str>),
+    /// In a pattern: the name of an earlier step, and where the path starts in that step's event.
+    Earlier(Box<(Box<str>, Root)>),
+    /// In the test of an `OVER`: one of its aggregates, by number.
+    Aggregate(usize),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -121,6 +125,70 @@ pub enum Step {
 impl Expr {
     pub fn everything() -> Self {
         Self::And(Vec::new())
+    }
+
+    pub fn nothing() -> Self {
+        Self::Or(Vec::new())
+    }
+
+    /// The `AND` of these.
+    pub fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+        let mut parts: Vec<Self> = conditions.into_iter().collect();
+        if parts.len() == 1 { parts.swap_remove(0) } else { Self::And(parts) }
+    }
+
+    /// The parts of an `AND`, or else the whole.
+    pub fn conditions(&self) -> &[Self] {
+        match self {
+            Self::And(parts) => parts,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    pub fn into_conditions(self) -> Vec<Self> {
+        match self {
+            Self::And(parts) => parts,
+            single => vec![single],
+        }
+    }
+
+    /// The attribute, if this is true only where one equals one of a few constants, and those.
+    pub fn attribute_values(&self) -> Option<(&str, &[Constant])> {
+        let Self::Test(Operand::Field(Path { root: Root::Attribute(name), .. }), test) = self
+        else {
+            return None;
+        };
+        match test {
+            Test::Compare(Comparison::Equal, constant) => {
+                Some((name, std::slice::from_ref(constant)))
+            }
+            Test::In(set) => Some((name, set.constants())),
+            _ => None,
+        }
+    }
+
+    /// `false` if it is plain that no event matches. A field may be an array, and then has several
+    /// values at once, so only attributes can be held to one.
+    pub fn may_be_true(&self) -> bool {
+        let is_text = |constant: &Constant| matches!(constant, Constant::Text(_));
+        let are_opposed = |a: &Self, b: &Self| match (a.attribute_values(), b.attribute_values()) {
+            (Some((name, these)), Some((other, those))) if name == other => {
+                these.iter().chain(those).all(is_text)
+                    && !these.iter().any(|one| those.contains(one))
+            }
+            _ => matches!(b, Self::Not(inner) if **inner == *a),
+        };
+        match self {
+            Self::Or(parts) => parts.iter().any(Self::may_be_true),
+            Self::And(parts) => {
+                // Comparing each pair of a very long list would cost more than it is worth.
+                let few = &parts[..parts.len().min(32)];
+                parts.iter().all(Self::may_be_true)
+                    && !few.iter().any(|a| few.iter().any(|b| are_opposed(a, b)))
+            }
+            Self::Test(_, Test::Between(low, high)) => low <= high,
+            _ => true,
+        }
     }
 
     /// Visits each path of the body that the condition reads, as it runs from the body's root.
@@ -145,14 +213,29 @@ impl Expr {
 
     /// Whether the result may depend on more than the event.
     pub fn reads_state(&self) -> bool {
+        self.has_root(|root| matches!(root, Root::State(_)))
+    }
+
+    pub fn reads_earlier(&self) -> bool {
+        self.has_root(|root| matches!(root, Root::Earlier(_)))
+    }
+
+    fn has_root(&self, is_wanted: fn(&Root) -> bool) -> bool {
         let mut found = false;
-        self.own_paths(&mut |path| found |= path.is_of_state());
+        self.each_path(&mut |path| found |= is_wanted(&path.root));
         found
-            || match self {
-                Self::And(parts) | Self::Or(parts) => parts.iter().any(Self::reads_state),
-                Self::Not(inner) | Self::Any(_, inner) => inner.reads_state(),
-                _ => false,
+    }
+
+    /// Visits every path, as it is written.
+    pub fn each_path<'a>(&'a self, visit: &mut dyn FnMut(&'a Path)) {
+        self.own_paths(visit);
+        match self {
+            Self::And(parts) | Self::Or(parts) => {
+                parts.iter().for_each(|part| part.each_path(visit))
             }
+            Self::Not(inner) | Self::Any(_, inner) => inner.each_path(visit),
+            _ => {}
+        }
     }
 
     /// Visits the paths that this condition names itself, leaving out those of its parts.
@@ -196,7 +279,8 @@ impl Operand {
 
     /// Whether this is `@time`, which is compared as an instant.
     pub fn is_event_time(&self) -> bool {
-        matches!(self, Self::Field(Path { root: Root::Attribute(name), .. }) if &**name == "time")
+        let Self::Field(path) = self else { return false };
+        matches!(path.root.within_event(), Root::Attribute(name) if &**name == "time")
     }
 }
 
@@ -255,6 +339,16 @@ impl Set {
     }
 }
 
+impl Root {
+    /// Where it starts in its event, which may be that of an earlier step.
+    pub fn within_event(&self) -> &Self {
+        match self {
+            Self::Earlier(step) => &step.1,
+            own => own,
+        }
+    }
+}
+
 impl Path {
     pub fn is_of_state(&self) -> bool {
         matches!(self.root, Root::State(_))
@@ -262,7 +356,7 @@ impl Path {
 
     /// Whether it starts at something that has fields and elements, and not at a text.
     pub(crate) fn has_parts(&self) -> bool {
-        matches!(self.root, Root::Body | Root::State(_))
+        matches!(self.root.within_event(), Root::Body | Root::State(_))
     }
 
     /// Where `inner`, written inside `ANY self (…)`, runs from the root.

@@ -1,6 +1,6 @@
 //! Internal to Tidings: no stable API. Programs should use `tidings-client`.
 //!
-//! The filter language: its parser, the expression tree that every dialect turns into, the plain
+//! The language of filters and patterns: its parser, the expression tree that every dialect turns into, the plain
 //! evaluator that defines what a filter means, and explanations. Nothing here knows of indexes.
 
 mod error;
@@ -10,6 +10,7 @@ mod expr;
 pub mod geo;
 pub mod limits;
 mod parse;
+pub mod pattern;
 mod print;
 pub mod text;
 
@@ -19,7 +20,8 @@ pub use expr::{
     Arithmetic, Comparison, Constant, Expr, Operand, Path, Relation, Root, Set, Step, Test,
 };
 pub use ipnet::IpNet;
-pub use parse::parse;
+pub use parse::{parse, parse_field, parse_query};
+pub use pattern::Query;
 
 /// A language that filters are written in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -29,9 +31,9 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn parse(self, source: &str) -> Result<Expr, SyntaxError> {
+    pub fn parse(self, source: &str) -> Result<Query, SyntaxError> {
         match self {
-            Self::Tidings => parse(source),
+            Self::Tidings => parse_query(source),
         }
     }
 }

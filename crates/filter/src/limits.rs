@@ -12,3 +12,13 @@ pub const REGEX_BYTES_MAX: usize = 4 << 20;
 pub const STATES_MAX: usize = 16;
 /// Combinations of array elements that one test of several fields tries. Past that it is unknown.
 pub const COMBINATIONS_MAX: usize = 100_000;
+
+/// The filters of one pattern. A `FOR` on a filter has two, and an `OVER` one for each aggregate.
+pub const WATCHES_MAX: usize = 64;
+/// Patterns within one another.
+pub const PATTERN_DEPTH_MAX: usize = 16;
+pub const KEY_FIELDS_MAX: usize = 8;
+pub const TIMES_MAX: usize = 10_000;
+pub const WINDOW_MAX_US: i64 = 36_500 * 86_400 * 1_000_000;
+/// Of an `EVERY`.
+pub const INTERVAL_MIN_US: i64 = 10_000;

@@ -189,6 +189,11 @@ impl Display for Path {
             (Root::Attribute(name), _) => write!(f, "@{name}")?,
             (Root::Level(level), _) => write!(f, "@level[{level}]")?,
             (Root::State(topic), _) => write!(f, "STATE({})", Quoted(topic))?,
+            (Root::Earlier(step), _) => {
+                let rest = Self { root: step.1.clone(), steps: self.steps.clone() };
+                return write!(f, "{}.{rest}", step.0);
+            }
+            (Root::Aggregate(at), _) => write!(f, "aggregate {}", at + 1)?,
         }
         for step in &self.steps {
             match step {

@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use tidings_event::{Event, Stamp, States};
+use tidings_event::{Event, Stamp, States, View};
 
 #[derive(Debug)]
 pub struct Index {
@@ -103,6 +103,20 @@ impl Snapshot<'_> {
         let mut groups = Vec::new();
         self.tables.topics.matching(topic, &mut groups);
         !groups.is_empty()
+    }
+
+    /// The event that [`Self::each_match`] was just called for. With `has_fields`, it has those that
+    /// filters name and those that are held with [`Editor::hold`]. The body is not parsed twice.
+    #[inline]
+    pub fn view<'a>(
+        &'a self,
+        event: &Event<'a>,
+        stamp: Option<Stamp<'a>>,
+        scratch: &'a mut Scratch,
+        has_fields: bool,
+    ) -> View<'a> {
+        let body = if has_fields { scratch.body(&self.tables, event) } else { None };
+        View::new(*event, stamp, body).with_states(&self.tables.states)
     }
 
     /// Calls `found` once for each member of each term that matches, in no set order.

@@ -31,3 +31,7 @@ pub use write::Editor;
 /// Names a topic pattern and a filter in an [`Index`], for as long as it has members.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TermId(u32);
+
+/// Names a field that an [`Editor`] was told to hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FieldId(u32);

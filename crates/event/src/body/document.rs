@@ -227,6 +227,16 @@ impl Document {
         Some(Body { source, tape })
     }
 
+    /// The body that the last [`Self::read`] gave, which must have been of this event.
+    #[inline]
+    pub fn again<'a>(&'a self, event: &Event<'a>) -> Option<Body<'a>> {
+        let source = match media::decode(event.body, Stated::of(event).1)? {
+            Cow::Borrowed(text) => text,
+            Cow::Owned(_) => &self.converted,
+        };
+        Some(Body { source, tape: &self.tape })
+    }
+
     /// Reads a whole body and copies its text, so that [`Self::kept`] has it without the event.
     pub(crate) fn keeping(event: &Event<'_>) -> Self {
         let mut document = Self::default();

@@ -25,11 +25,16 @@ impl Writer {
         text_member("source", given("source").unwrap_or(&origin.source), out);
         text_member("type", given("type").unwrap_or(DEFAULT_TYPE), out);
         text_member("time", given("time").unwrap_or_else(|| self.time(stamp)), out);
-        text_member("topic", event.topic, out);
-        numbered_member("position", &origin.position_prefix, stamp.sequence, out);
+        // An event that was read from a file may have neither.
+        if !event.topic.is_empty() {
+            text_member("topic", event.topic, out);
+        }
+        if !origin.position_prefix.is_empty() {
+            numbered_member("position", &origin.position_prefix, stamp.sequence, out);
+        }
         for attribute in event.attributes.iter() {
             match (attribute.name, attribute.kind) {
-                ("id" | "source" | "type" | "time" | "datacontenttype", _) => {}
+                ("specversion" | "id" | "source" | "type" | "time" | "datacontenttype", _) => {}
                 (name, AttributeKind::Text) => text_member(name, attribute.value, out),
                 (name, AttributeKind::Literal) => {
                     key(name, out);

@@ -14,6 +14,16 @@ pub fn check(text: &str) -> Result<(), Invalid> {
     scan::whole(text.as_bytes()).map_err(|fault| fault.explain(text))
 }
 
+/// Whether `bytes` are JSON that is nested more than so many levels deep.
+pub fn is_deeper(bytes: &[u8], levels: usize) -> bool {
+    let has_enough =
+        bytes.len() > 2 * levels && memchr::memchr2_iter(b'[', b'{', bytes).nth(levels).is_some();
+    let start = skip_space(bytes, 0);
+    has_enough
+        && skip_value(bytes, start, (crate::limits::DEPTH_MAX - levels) as i32)
+            .is_err_and(|fault| fault.cause == Cause::TooDeep)
+}
+
 pub(crate) fn is_number_or_boolean(text: &str) -> bool {
     matches!(text.as_bytes().first(), Some(b'-' | b'0'..=b'9' | b't' | b'f'))
         && skip_value(text.as_bytes(), 0, 0) == Ok(text.len())

@@ -9,7 +9,7 @@ pub use walk::Scope;
 
 use crate::geo::Point;
 use crate::limits::COMBINATIONS_MAX;
-use crate::{Comparison, Constant, Expr, Operand, Relation, Test};
+use crate::{Comparison, Constant, Expr, Operand, Path, Relation, Root, Test};
 use tidings_event::{Number, View};
 
 /// The three values of SQL's logic, ordered so that `AND` is the least and `OR` the greatest.
@@ -105,6 +105,37 @@ impl Expr {
                 });
                 best.settled(met_array)
             }
+        }
+    }
+}
+
+impl Expr {
+    /// The test of an `OVER`, given each aggregate's value.
+    pub fn evaluate_aggregates(&self, values: &[Option<Number>]) -> Truth {
+        let compute = |operand| {
+            Operand::compute(operand, &mut |path| match path.root {
+                Root::Aggregate(at) => values[at].map_or(Scalar::Missing, Scalar::Number),
+                _ => Scalar::Missing,
+            })
+        };
+        let is_missing =
+            |path: &Path| matches!(path.root, Root::Aggregate(at) if values[at].is_none());
+        match self {
+            Self::And(parts) => !any(parts.iter().map(|part| !part.evaluate_aggregates(values))),
+            Self::Or(parts) => any(parts.iter().map(|part| part.evaluate_aggregates(values))),
+            Self::Not(inner) => !inner.evaluate_aggregates(values),
+            Self::Test(operand, test) => test.check(compute(operand)),
+            Self::Relate(left, relation, right) => {
+                relate(compute(left), *relation, compute(right), false)
+            }
+            Self::Between(operands) => {
+                let [value, low, high] = operands.each_ref().map(compute);
+                let at_most = Relation::Compare(Comparison::AtMost);
+                relate(low, at_most, value, false).min(relate(value, at_most, high, false))
+            }
+            Self::IsNull(path) => is_missing(path).into(),
+            Self::Exists(path) | Self::IsNotNull(path) => (!is_missing(path)).into(),
+            Self::Any(..) => Truth::Unknown,
         }
     }
 }
@@ -213,10 +244,7 @@ fn combinations<'a, const N: usize>(
 
 impl Operand {
     /// The operand's value, given one value for each field.
-    pub(crate) fn compute<'a>(
-        &'a self,
-        field: &mut dyn FnMut(&'a crate::Path) -> Scalar<'a>,
-    ) -> Scalar<'a> {
+    pub fn compute<'a>(&'a self, field: &mut dyn FnMut(&'a Path) -> Scalar<'a>) -> Scalar<'a> {
         let computed = match self {
             Self::Field(path) => Some(field(path)),
             Self::Constant(constant) => Some(constant.into()),

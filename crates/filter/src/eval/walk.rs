@@ -26,6 +26,17 @@ impl<'a> Scope<'a> {
         self.scalars(path, true, visit)
     }
 
+    /// The value at `path`, unless the path meets an array.
+    #[inline]
+    pub fn single(self, path: &Path) -> Option<Scalar<'a>> {
+        let mut found = None;
+        let met_array = self.values(path, &mut |value| {
+            found = Some(value);
+            true
+        });
+        found.filter(|_| !met_array)
+    }
+
     pub fn collect(self, path: &Path) -> (Vec<Scalar<'a>>, bool) {
         let mut values = Vec::new();
         let met_array = self.values(path, &mut |value| {
@@ -61,6 +72,10 @@ impl<'a> Scope<'a> {
 
     /// The scope from which the steps of `path` are taken.
     pub(crate) fn at_root(self, path: &Path) -> Self {
+        if let Root::Earlier(step) = &path.root {
+            let body = self.view.earlier(&step.0).and_then(View::body);
+            return Self { node: body.map(|body| body.root()), ..self };
+        }
         match self.state(path) {
             None => self,
             Some(State::Body(body)) => Self { node: Some(body.root()), ..self },
@@ -68,7 +83,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub(crate) fn nodes(
+    pub fn nodes(
         self,
         steps: &[Step],
         open_last: bool,
@@ -85,6 +100,15 @@ impl<'a> Scope<'a> {
             Root::State(_) => return self.scalars_of_state(path, open_last, visit),
             Root::Attribute(name) => self.view.attribute(name),
             Root::Level(level) => topic::levels(self.view.event().topic).nth(*level),
+            Root::Earlier(step) if step.1 == Root::Body => {
+                return self.at_root(path).scalars_below(&path.steps, open_last, visit);
+            }
+            Root::Earlier(step) => self.view.earlier(&step.0).and_then(|view| match &step.1 {
+                Root::Attribute(name) => view.attribute(name),
+                Root::Level(level) => topic::levels(view.event().topic).nth(*level),
+                _ => None,
+            }),
+            Root::Aggregate(_) => None,
         };
         visit(text.map_or(Scalar::Missing, Scalar::Untyped));
         false

@@ -107,14 +107,10 @@ impl Parser<'_> {
         }))
     }
 
-    pub(super) fn check_degrees(&self, value: Value) -> Result<Value> {
+    pub(super) fn check_number(&self, value: Value, hint: &str) -> Result<Value> {
         if types(&value.operand) & NUMBER == 0 {
             let message = format!("{} is not a number", self.text(&value.span));
-            return Err(SyntaxError::new(
-                value.span,
-                message,
-                "DISTANCE takes fields and degrees, with no quotes",
-            ));
+            return Err(SyntaxError::new(value.span, message, hint));
         }
         Ok(value)
     }

@@ -9,6 +9,7 @@
 mod build;
 mod lexer;
 mod operand;
+mod pattern;
 mod predicate;
 mod state;
 
@@ -16,49 +17,52 @@ pub(crate) use lexer::is_name_char;
 
 use crate::error::nearest;
 use crate::limits::{DEPTH_MAX, SOURCE_BYTES_MAX};
-use crate::{Constant, Expr, Operand, Path, Root, Step, SyntaxError};
+use crate::{Constant, Expr, Operand, Path, Query, Root, Step, SyntaxError};
 use lexer::{Kind, Token, brief};
 use std::ops::Range;
 use tidings_event::Place;
 
 type Result<T> = std::result::Result<T, Box<SyntaxError>>;
 
-const NO_PATTERNS: &str = "this version has filters on single events, and no patterns";
-
 /// Parses a filter. One that is empty matches everything.
 pub fn parse(source: &str) -> std::result::Result<Expr, SyntaxError> {
-    parse_whole(source).map_err(|fault| SyntaxError {
-        place: Place::of(source.as_bytes(), fault.span.start),
-        ..*fault
+    with_parser(source, Parser::whole_filter)
+}
+
+/// Parses a filter or a pattern.
+pub fn parse_query(source: &str) -> std::result::Result<Query, SyntaxError> {
+    with_parser(source, |parser| {
+        // No filter is also a pattern, and filters are by far the more common.
+        parser.whole_filter().map(Query::Filter).or_else(|fault| {
+            *parser = Parser::new(source, std::mem::take(&mut parser.tokens));
+            let is_pattern = parser.is_at_pattern();
+            if is_pattern { parser.whole_pattern().map(Query::Pattern) } else { Err(fault) }
+        })
     })
 }
 
-fn parse_whole(source: &str) -> Result<Expr> {
-    if source.len() > SOURCE_BYTES_MAX {
+/// Parses the name of one field or attribute of an event.
+pub fn parse_field(source: &str) -> Option<Path> {
+    let read = |parser: &mut Parser<'_>| Ok((parser.path("")?, parser.peek(0).kind));
+    let (path, next) = with_parser(source, read).ok()?;
+    (next == Kind::End && !path.is_of_state()).then_some(path)
+}
+
+fn with_parser<'a, T>(
+    source: &'a str,
+    read: impl FnOnce(&mut Parser<'a>) -> Result<T>,
+) -> std::result::Result<T, SyntaxError> {
+    let parsed = if source.len() > SOURCE_BYTES_MAX {
         let message =
             format!("the filter is longer than the limit of {} MiB", SOURCE_BYTES_MAX >> 20);
-        return Err(SyntaxError::new(0..0, message, "split it among several subscriptions"));
-    }
-    let tokens = lexer::tokens(source)?;
-    let mut parser = Parser {
-        source,
-        tokens,
-        at: 0,
-        depth: 0,
-        regexes: 0,
-        states: Vec::new(),
-        any_depth: 0,
-        beside_distance: false,
+        Err(SyntaxError::new(0..0, message, "split it among several subscriptions"))
+    } else {
+        lexer::tokens(source).and_then(|tokens| read(&mut Parser::new(source, tokens)))
     };
-    if parser.peek(0).kind == Kind::End {
-        return Ok(Expr::everything());
-    }
-    let parsed = parser.or()?;
-    let expr = parser.condition(parsed)?;
-    match parser.peek(0).kind {
-        Kind::End => Ok(*expr),
-        _ => Err(parser.unexpected_after_condition()),
-    }
+    parsed.map_err(|fault| SyntaxError {
+        place: Place::of(source.as_bytes(), fault.span.start),
+        ..*fault
+    })
 }
 
 struct Parser<'a> {
@@ -73,6 +77,7 @@ struct Parser<'a> {
     any_depth: usize,
     /// The comparison being read has a `DISTANCE`, so `m` is metres and not minutes.
     beside_distance: bool,
+    draft: pattern::Draft,
 }
 
 type Value = Box<Placed>;
@@ -92,8 +97,29 @@ enum Parsed {
 }
 
 impl<'a> Parser<'a> {
+    fn new(source: &'a str, tokens: Vec<Token<'a>>) -> Self {
+        let (at, depth, regexes, states, any_depth, beside_distance, draft) = Default::default();
+        Self { source, tokens, at, depth, regexes, states, any_depth, beside_distance, draft }
+    }
+
+    fn whole_filter(&mut self) -> Result<Expr> {
+        if self.peek(0).kind == Kind::End {
+            return Ok(Expr::everything());
+        }
+        let parsed = self.or()?;
+        let expr = self.condition(parsed)?;
+        match self.peek(0).kind {
+            Kind::End => Ok(*expr),
+            _ => Err(self.unexpected_after_condition()),
+        }
+    }
+
     fn peek(&self, ahead: usize) -> Token<'a> {
-        self.tokens[(self.at + ahead).min(self.tokens.len() - 1)]
+        self.token_at(self.at + ahead)
+    }
+
+    fn token_at(&self, at: usize) -> Token<'a> {
+        self.tokens[at.min(self.tokens.len() - 1)]
     }
 
     fn take(&mut self) -> Token<'a> {
@@ -166,7 +192,7 @@ impl<'a> Parser<'a> {
 
     fn not(&mut self) -> Result<Parsed> {
         let token = self.peek(0);
-        let is_keyword = token.is_any(&["NOT", "EXISTS", "ANY"]) && !self.is_field_name();
+        let is_keyword = token.is_any(&["NOT", "EXISTS", "ANY"]) && !self.is_field_name_at(self.at);
         if !is_keyword && !token.is("!") {
             return self.predicate();
         }
@@ -189,21 +215,21 @@ impl<'a> Parser<'a> {
         Parsed::Condition(Box::new(expr), self.span_from(start))
     }
 
-    /// Whether the word here is followed by what only follows a field.
-    fn is_field_name(&self) -> bool {
-        let (next, after) = (self.peek(1), self.peek(2));
+    /// Whether the word at `at` is followed by what only follows a field.
+    fn is_field_name_at(&self, at: usize) -> bool {
+        let peek = |ahead| self.token_at(at + ahead);
+        let (next, after) = (peek(1), peek(2));
         let is_value = matches!(after.kind, Kind::Text | Kind::Number | Kind::Quantity);
         match next.kind {
-            Kind::Sign if next.is("-") => !self.peek(0).is("NOT"),
+            Kind::Sign if next.is("-") => !peek(0).is("NOT"),
             Kind::Sign => !next.is_any(&["(", ")", "!", "@"]),
             Kind::Word if next.is("IN") => {
                 // `ANY in (…)` has a condition in its parentheses, and `any IN (…)` has a list.
-                let is_list =
-                    self.peek(4).is_any(&[",", ")"]) && !self.peek(3).is_any(&["true", "false"]);
-                after.is("CIDR") || after.is("(") && (is_list || !self.peek(0).is("ANY"))
+                let is_list = peek(4).is_any(&[",", ")"]) && !peek(3).is_any(&["true", "false"]);
+                after.is("CIDR") || after.is("(") && (is_list || !peek(0).is("ANY"))
             }
             // `NOT between - 1 > 0` is far less likely.
-            Kind::Word if next.is("BETWEEN") && after.is("-") => self.peek(4).is("AND"),
+            Kind::Word if next.is("BETWEEN") && after.is("-") => peek(4).is("AND"),
             Kind::Word if next.is("IS") => after.is_any(&["NULL", "NOT"]),
             Kind::Word if next.is_any(&["STARTS", "ENDS"]) => after.is("WITH"),
             Kind::Word if next.is("NOT") => after.is_any(&predicate::WORDS),
@@ -265,13 +291,14 @@ impl<'a> Parser<'a> {
             Parsed::Value(value) => *value,
         };
         let (text, next) = (self.text(&span), self.peek(0));
-        let stands_alone = next.kind == Kind::End || next.is_any(&["AND", "&&", "OR", "||", ")"]);
+        let stands_alone =
+            next.kind == Kind::End || next.is_any(&["AND", "&&", "OR", "||", ")", "BY", "WHERE"]);
         let hint = match operand {
             Operand::Constant(Constant::Bool(true)) if stands_alone => {
-                return Ok(Box::new(Expr::And(Vec::new())));
+                return Ok(Box::new(Expr::everything()));
             }
             Operand::Constant(Constant::Bool(false)) if stands_alone => {
-                return Ok(Box::new(Expr::Or(Vec::new())));
+                return Ok(Box::new(Expr::nothing()));
             }
             _ if !stands_alone => return Err(self.unexpected_after_value(&text)),
             Operand::Field(_) => format!("compare it, as in {text} = true, or write EXISTS {text}"),
@@ -290,7 +317,9 @@ impl<'a> Parser<'a> {
                 .iter()
                 .any(|word| value.eq_ignore_ascii_case(word)) =>
             {
-                NO_PATTERNS.into()
+                "a pattern is written as in CHANGED state, SILENCE (a > 1) FOR 5m or EVERY 10s, and \
+                 is joined to another with OR or WITH"
+                    .into()
             }
             _ if value.eq_ignore_ascii_case("WHERE") => "leave out the word WHERE".into(),
             _ if ["AND", "OR"].iter().any(|word| value.eq_ignore_ascii_case(word)) => {
@@ -316,8 +345,12 @@ impl<'a> Parser<'a> {
             _ if predicate::comparison(token).is_some() => {
                 "comparisons don't chain: write x BETWEEN 1 AND 5, or join two with AND".into()
             }
-            _ if token.is_any(&["THEN", "WITHOUT", "WITH", "TIMES", "FOR", "OVER"]) => {
-                NO_PATTERNS.into()
+            _ if token.is_any(&pattern::FORM_WORDS) => {
+                "put each step of a pattern in parentheses, as in (a > 1 AND b > 2) FOR 5m".into()
+            }
+            _ if token.is_any(&["BY", "WITHIN", "AS"]) => {
+                "that word goes with a pattern, as in (a > 1) AS a THEN (b > 2) WITHIN 5m BY id"
+                    .into()
             }
             _ if self.tokens[self.at - 1].text.ends_with("\\'") => {
                 "a backslash escapes nothing: double a quote to have it in a string".into()

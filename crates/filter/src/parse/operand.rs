@@ -152,6 +152,9 @@ impl Parser<'_> {
 
     fn function(&mut self) -> Result<Value> {
         const HINT: &str = "write it as in DISTANCE(lat, lon, 48.14, 11.58)";
+        if let Some(aggregate) = self.aggregate()? {
+            return Ok(aggregate);
+        }
         let name = self.take();
         if !name.is("DISTANCE") {
             let hint = match nearest(name.text, ["DISTANCE", "STATE"].into_iter()) {
@@ -170,7 +173,8 @@ impl Parser<'_> {
         self.take();
         let mut argument = |after: &str| {
             let value = self.nested(Self::value)?;
-            self.expect(after, HINT).and_then(|()| self.check_degrees(value))
+            self.expect(after, HINT)?;
+            self.check_number(value, "DISTANCE takes fields and degrees, with no quotes")
         };
         let parts = [argument(",")?, argument(",")?, argument(",")?, argument(")")?];
         for (index, part) in parts.iter().enumerate() {
@@ -193,10 +197,12 @@ impl Parser<'_> {
     }
 
     pub(super) fn path(&mut self, hint: &str) -> Result<Path> {
-        let start = self.peek(0).start;
+        let (start, earlier) = (self.peek(0).start, self.earlier_step()?);
         let mut path = match self.eat("@") {
             true => Path { root: self.envelope_root()?, steps: Vec::new() },
-            false if self.is_at_state() => Path { root: self.state_root()?, steps: Vec::new() },
+            false if self.is_at_state() && earlier.is_none() => {
+                Path { root: self.state_root()?, steps: Vec::new() }
+            }
             false => Path { root: Root::Body, steps: vec![Step::Key(self.name("a value", hint)?)] },
         };
         while self.peek(0).is_any(&[".", "["]) {
@@ -212,6 +218,9 @@ impl Parser<'_> {
                 return Err(too_deep(self.span_from(start)));
             }
             path.steps.push(if self.eat(".") { self.key()? } else { Step::Index(self.index()?) });
+        }
+        if let Some(name) = earlier {
+            path.root = Root::Earlier(Box::new((name, path.root)));
         }
         Ok(path)
     }

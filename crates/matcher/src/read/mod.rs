@@ -8,7 +8,7 @@ use crate::program::{Found, Op};
 use crate::tables::{Bucket, Group, Node, Probe, Tables};
 use cells::Cell;
 use run::Taken;
-use tidings_event::body::Document;
+use tidings_event::body::{Body, Document};
 use tidings_event::{Event, Stamp, View};
 use tidings_filter::eval::Scalar;
 
@@ -21,6 +21,8 @@ const FEW_LANES: usize = 12;
 #[derive(Debug, Default)]
 pub struct Scratch {
     document: Document,
+    /// Whether the last event had a body with fields, if that was read.
+    has_body: Option<bool>,
     /// The last topic, the tables' version for it, and its groups.
     topic: String,
     topics_version: u64,
@@ -107,6 +109,7 @@ impl Scratch {
         stamp: Option<Stamp<'_>>,
     ) -> &[Found] {
         self.groups(tables, event.topic);
+        self.has_body = None;
         let groups = self.groups.iter().map(|id| tables.topics.group(*id));
         if groups.clone().all(Group::is_unfiltered) {
             self.found.clear();
@@ -135,6 +138,20 @@ impl Scratch {
         &self.found[..count]
     }
 
+    /// The body of the event that was last matched, which is read only if matching didn't.
+    #[inline]
+    pub(crate) fn body<'a>(&'a mut self, tables: &Tables, event: &Event<'a>) -> Option<Body<'a>> {
+        match self.has_body {
+            Some(true) => self.document.again(event),
+            Some(false) => None,
+            None => {
+                let body = self.document.read(event, Some(&tables.paths));
+                self.has_body = Some(body.is_some());
+                body
+            }
+        }
+    }
+
     /// Visits each term that the event's keys lead to, whether it matches or not.
     pub(crate) fn each_candidate(
         &mut self,
@@ -159,10 +176,11 @@ impl Scratch {
         stamp: Option<Stamp<'_>>,
         then: impl FnOnce(&mut Search<'_>),
     ) {
-        let Self { document, groups, work, values, buckets, .. } = self;
+        let Self { document, has_body, groups, work, values, buckets, .. } = self;
         let groups = groups.iter().map(|id| tables.topics.group(*id));
         let reads_body = groups.clone().any(|group| group.body_readers > 0);
         let body = if reads_body { document.read(event, Some(&tables.paths)) } else { None };
+        *has_body = reads_body.then_some(body.is_some());
         let view = View::new(*event, stamp, body).with_states(&tables.states);
         work.begin(tables);
         let mut search = Search {

@@ -2,12 +2,23 @@
 
 use super::Editor;
 use super::plan::Plan;
+use crate::FieldId;
 use crate::program::Op;
 use crate::tables::{Aspect, Edit, Field, Lane};
 use std::hash::BuildHasher;
 use tidings_filter::Path;
 
 impl Editor<'_> {
+    /// Has a field read from each body that is parsed, though no filter may name it.
+    pub fn hold(&mut self, path: &Path) -> FieldId {
+        FieldId(self.acquire_field(path, None))
+    }
+
+    /// Undoes one [`Self::hold`].
+    pub fn let_go(&mut self, FieldId(id): FieldId) {
+        self.release_field(id);
+    }
+
     pub(super) fn acquire_field(&mut self, path: &Path, longitude: Option<&Path>) -> u32 {
         let hash = self.tables.hasher.hash_one((path, longitude));
         let is_same = |field: &Field| field.path == *path && field.longitude.as_ref() == longitude;

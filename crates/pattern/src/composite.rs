@@ -1,0 +1,238 @@
+//! Firings, and the events that are made of them.
+
+use crate::cause::{Causes, Copied};
+use crate::key::json_names;
+use crate::lane::Partial;
+use crate::limits::{COMPOSITE_BYTES, COMPOSITE_BYTES_MAX};
+use crate::{Key, Rule};
+use std::fmt::Write;
+use tidings_event::cloudevents::Writer;
+use tidings_event::limits::DEPTH_MAX;
+use tidings_event::time::format_micros;
+use tidings_event::{AttributeKind, AttributesBuf, Event, EventBuf, Origin, json};
+use tidings_filter::pattern::NodeId;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+/// The attribute that lists the subscriptions which have republished an event. A composite event
+/// has that of its last cause, so that a cycle is seen even if it goes through a pattern.
+pub const TRAIL: &str = "republishedby";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Fired,
+    Repeated,
+    Resolved,
+}
+
+#[derive(Debug)]
+pub struct Firing {
+    /// The instant at which it happened.
+    pub time_us: i64,
+    /// Orders the firings of one instant.
+    rank: u64,
+    kind: Kind,
+    /// Of the first firing: its time, and what its id is made of.
+    since_us: i64,
+    print: u128,
+    alternative: NodeId,
+    key: Key,
+    pub(crate) causes: Causes,
+    pub(crate) measured: Option<String>,
+}
+
+/// The firings of a run that have not been taken.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    /// Tells this run's ids from others'.
+    pub seed: u64,
+    /// In the order of their times.
+    pub firings: Vec<Firing>,
+    pub fired: u64,
+    resolved_us: Option<i64>,
+    scratch: Vec<u8>,
+}
+
+impl Outbox {
+    pub fn draft(&self, alternative: NodeId, key: Key, time_us: i64, causes: Causes) -> Firing {
+        let (rank, kind, since_us) = (causes.order(), Kind::Fired, time_us);
+        Firing { time_us, rank, kind, since_us, print: 0, alternative, key, causes, measured: None }
+    }
+
+    /// The same firing gives the same, whenever it is worked out. `place` tells apart those of one moment.
+    pub fn print(
+        &mut self,
+        id: NodeId,
+        key: &Key,
+        time_us: i64,
+        causes: &Causes,
+        place: u64,
+    ) -> u128 {
+        self.scratch.clear();
+        let numbers = [id as u64, time_us as u64, place, key.texts.len() as u64];
+        for number in numbers.into_iter().chain(causes.events().map(Copied::sequence)) {
+            self.scratch.extend_from_slice(&number.to_le_bytes());
+        }
+        self.scratch.extend_from_slice(&key.texts);
+        xxh3_128_with_seed(&self.scratch, self.seed)
+    }
+
+    /// A window can fire again with an old first cause. So once anything has been resolved at its
+    /// instant, it goes by `order_if_again`, and can't come before its own resolution.
+    pub fn push_fired(&mut self, mut firing: Firing, place: u64, order_if_again: Option<u64>) {
+        let Firing { alternative, key, time_us, causes, .. } = &firing;
+        firing.print = self.print(*alternative, key, *time_us, causes, place);
+        let is_again = self.resolved_us == Some(firing.time_us);
+        firing.rank = order_if_again.filter(|_| is_again).unwrap_or(firing.rank);
+        self.fired += 1;
+        self.firings.push(firing);
+    }
+
+    /// Adds news of an alert.
+    pub fn push_about(&mut self, mut firing: Firing, kind: Kind, alert: &Partial, rank: u64) {
+        let since_us = alert.note as i64;
+        let print = self.print(firing.alternative, &firing.key, since_us, &alert.causes, 0);
+        if firing.causes.is_empty() {
+            firing.causes = alert.causes.clone();
+        }
+        if kind == Kind::Resolved {
+            self.resolved_us = Some(firing.time_us);
+        }
+        self.firings.push(Firing { rank, kind, since_us, print, ..firing });
+    }
+
+    /// Those before a time, in order.
+    pub fn take_before(&mut self, time_us: i64) -> Vec<Firing> {
+        let later = self.firings.partition_point(|firing| firing.time_us < time_us);
+        if later == 0 {
+            return Vec::new();
+        }
+        let later = self.firings.split_off(later);
+        let mut firings = std::mem::replace(&mut self.firings, later);
+        firings.sort_by_key(|firing| (firing.time_us, firing.rank));
+        firings
+    }
+}
+
+pub(crate) fn id_of(print: u128) -> String {
+    format!("{print:032x}")
+}
+
+/// Writes the events of one rule's firings.
+#[derive(Debug)]
+pub struct Composer {
+    /// By node.
+    pub(crate) key_names: Vec<Vec<Vec<u8>>>,
+    subscription: Option<String>,
+    /// For a firing that has no cause.
+    usual_topic: String,
+    origin: Origin,
+    writer: Writer,
+    event: EventBuf,
+    time: (i64, String),
+    id: String,
+    /// What may still be spent on causes' bodies.
+    pub room_bytes: usize,
+}
+
+impl Composer {
+    /// `position_prefix` is for the positions of causes. With an empty one, they have none.
+    pub fn new(
+        rule: &Rule,
+        subscription: Option<&str>,
+        topic: &str,
+        position_prefix: &str,
+    ) -> Self {
+        let names = (0..rule.pattern.nodes.len()).map(|id| json_names(rule.pattern.key_of(id)));
+        Self {
+            key_names: names.collect(),
+            subscription: subscription.map(str::to_owned),
+            usual_topic: topic.into(),
+            origin: Origin { position_prefix: position_prefix.into(), ..Origin::default() },
+            writer: Writer::default(),
+            event: EventBuf::default(),
+            time: (0, format_micros(0)),
+            id: String::new(),
+            room_bytes: usize::MAX,
+        }
+    }
+
+    /// Its `source` is left to whoever stamps it.
+    pub fn compose(&mut self, firing: &Firing) -> Event<'_> {
+        let mut event = std::mem::take(&mut self.event);
+        event.clear();
+        event.body.extend_from_slice(br#"{"key":"#);
+        firing.key.write_json(&self.key_names[firing.alternative], &mut event.body);
+        event.body.extend_from_slice(br#","events":"#);
+        let is_whole = self.write_causes(&firing.causes, &mut event.body);
+        event.body.push(b'}');
+        event.implied_json = true;
+
+        self.id.clear();
+        // Writing to a string can't fail.
+        let _ = match firing.kind {
+            Kind::Fired => write!(self.id, "{:032x}", firing.print),
+            Kind::Repeated => write!(self.id, "{:032x}-{}", firing.print, firing.time_us),
+            Kind::Resolved => write!(self.id, "{:032x}-resolved", firing.print),
+        };
+        if self.time.0 != firing.time_us {
+            self.time = (firing.time_us, format_micros(firing.time_us));
+        }
+        let kind =
+            if firing.kind == Kind::Resolved { "tidings.resolved" } else { "tidings.pattern" };
+        let last = firing.causes.last().map(|cause| cause.event.open(&mut self.origin).0);
+        let is_news = firing.kind != Kind::Fired;
+        let (first, since) =
+            is_news.then(|| (id_of(firing.print), format_micros(firing.since_us))).unzip();
+        for (name, value) in [
+            ("id", Some(&*self.id)),
+            ("type", Some(kind)),
+            ("time", Some(&self.time.1)),
+            ("subscription", self.subscription.as_deref()),
+            ("firing", first.as_deref()),
+            ("since", since.as_deref()),
+            ("measured", firing.measured.as_deref()),
+            (TRAIL, last.and_then(|last| last.attributes.get(TRAIL))),
+        ] {
+            value.into_iter().for_each(|value| event.attributes.set_text(name, value));
+        }
+        if !is_whole {
+            event.attributes.set("truncated", "true", AttributeKind::Literal);
+        }
+        event.topic.push_str(last.map_or(&self.usual_topic, |last| last.topic));
+        self.event = event;
+        self.event.as_event()
+    }
+
+    /// Appends a JSON array of whole CloudEvents. Gives `false` if any had to be cut or left out.
+    pub(crate) fn write_causes(&mut self, causes: &Causes, out: &mut Vec<u8>) -> bool {
+        /// The levels of a composite event's body above a cause's `data`.
+        const LEVELS_ABOVE: usize = 3;
+        let (start, mut is_whole) = (out.len(), true);
+        out.push(b'[');
+        for (place, cause) in causes.events().enumerate() {
+            let before = out.len();
+            if before - start > COMPOSITE_BYTES_MAX {
+                is_whole = false;
+                break;
+            }
+            out.extend((place > 0).then_some(b','));
+            let (event, stamp) = cause.open(&mut self.origin);
+            let room = COMPOSITE_BYTES.saturating_sub(before - start).min(self.room_bytes);
+            if event.body.len() <= room && !json::is_deeper(event.body, DEPTH_MAX - LEVELS_ABOVE) {
+                self.writer.write(&event, &stamp, out);
+                if out.len() - start <= COMPOSITE_BYTES_MAX {
+                    self.room_bytes = self.room_bytes.saturating_sub(event.body.len());
+                    continue;
+                }
+                out.truncate(before + usize::from(place > 0));
+            }
+            is_whole = false;
+            let mut attributes = AttributesBuf::from(event.attributes);
+            attributes.set("truncated", "true", AttributeKind::Literal);
+            let cut = Event { attributes: attributes.as_attributes(), body: &[], ..event };
+            self.writer.write(&cut, &stamp, out);
+        }
+        out.push(b']');
+        is_whole
+    }
+}
