@@ -60,7 +60,7 @@ impl Parser<'_> {
         self.expect(")", HINT)?;
         let span = self.span_from(name.start);
         let root = Root::Aggregate(aggregates.len());
-        aggregates.push(Aggregate { function, text: self.text(&span) });
+        aggregates.push(Aggregate { function, text: self.one_line(&span) });
         self.draft.aggregates = Some(aggregates);
         let operand = Operand::Field(Path { root, steps: Vec::new() });
         Ok(Some(Box::new(Placed { operand, span, height: 0 })))

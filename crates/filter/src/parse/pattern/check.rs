@@ -85,20 +85,29 @@ fn may_pass(test: &Expr, aggregates: &[Aggregate]) -> bool {
     match test {
         Expr::And(parts) => parts.iter().all(|part| may_pass(part, aggregates)),
         Expr::Or(parts) => parts.iter().any(|part| may_pass(part, aggregates)),
-        Expr::Test(Operand::Field(Path { root: Root::Aggregate(at), .. }), test) => match test {
-            Test::Compare(comparison, Constant::Number(bound)) => {
-                let count = match comparison {
-                    Comparison::Equal => bound.to_integer().unwrap_or(0).max(0),
-                    Comparison::Less | Comparison::AtMost => 0,
-                    Comparison::Greater | Comparison::AtLeast => return true,
-                };
-                aggregates[*at].function != Function::Count
-                    || test.check(Scalar::Number(Number::from_integer(count))) == Truth::True
+        Expr::Test(Operand::Field(Path { root: Root::Aggregate(at), .. }), test) => {
+            let passes = |value| test.check(Scalar::Number(value)) == Truth::True;
+            // If any value passes, so does the nearest that it can have to one of these.
+            let may_pass_near = |bound: &Constant| match (bound, aggregates[*at].function) {
+                (Constant::Number(bound), Function::Count) => {
+                    Number::from_f64(bound.to_f64().ceil().max(0.0)).is_some_and(passes)
+                }
+                (Constant::Number(bound), _) => passes(*bound),
+                _ => false,
+            };
+            match test {
+                Test::Compare(Comparison::Equal, bound) | Test::Between(bound, _) => {
+                    may_pass_near(bound)
+                }
+                Test::Compare(comparison, Constant::Number(_)) => {
+                    matches!(comparison, Comparison::Greater | Comparison::AtLeast)
+                        || aggregates[*at].function != Function::Count
+                        || passes(Number::from_integer(0))
+                }
+                Test::In(set) => set.constants().iter().any(may_pass_near),
+                _ => false,
             }
-            Test::Between(Constant::Number(low), Constant::Number(high)) => low <= high,
-            Test::In(set) => set.constants().iter().any(|one| matches!(one, Constant::Number(_))),
-            _ => false,
-        },
+        }
         _ => true,
     }
 }

@@ -21,6 +21,8 @@ pub(super) const FORM_WORDS: [&str; 6] = ["THEN", "WITHOUT", "WITH", "TIMES", "F
 #[derive(Default)]
 pub(super) struct Draft {
     nodes: Vec<Node>,
+    /// By node, how many patterns deep it is.
+    heights: Vec<usize>,
     watches: Vec<Watch>,
     names: Vec<(Box<str>, Range<WatchId>)>,
     /// While a step's filter is read: the watches of the earlier steps that it may refer to.
@@ -55,7 +57,8 @@ impl Parser<'_> {
                 return false;
             }
             depth = depth + usize::from(token.is("(")) - usize::from(token.is(")"));
-            if token.is(")") && next.is_any(&FORM_WORDS) || is_first && self.is_leading_word(at) {
+            let ends_step = token.is(")") && (next.is_any(&FORM_WORDS) || next.is("AS"));
+            if ends_step || is_first && self.is_leading_word(at) {
                 return true;
             }
             // A step with a key of its own, as one of several alternatives.
@@ -284,19 +287,29 @@ impl Parser<'_> {
 
     /// Adds the node that began at `start` with the watch `first`, and ends here.
     fn add_node(&mut self, form: Form, first: WatchId, start: usize) -> Result<NodeId> {
-        const CHARS_MAX: usize = 200;
         let (span, watches) = (self.span_from(start), first..self.draft.watches.len());
-        // Forms can follow one another with no parentheses, each holding all before it.
-        let inside = self.draft.nodes.iter().filter(|node| node.watches.start == first);
-        if inside.count() > PATTERN_DEPTH_MAX {
+        // Parentheses don't tell, since forms can follow one another with none.
+        let before = self.draft.nodes.iter().zip(&self.draft.heights);
+        let inside = before.filter(|(node, _)| node.watches.start >= first);
+        let height = inside.map(|(_, height)| *height).max().unwrap_or(0)
+            + usize::from(!matches!(form, Form::Event | Form::Condition));
+        if height > PATTERN_DEPTH_MAX {
             return Err(too_deep(span));
         }
+        self.draft.heights.push(height);
+        let text = self.one_line(&span);
+        self.draft.nodes.push(Node { form, watches, span, text });
+        Ok(self.draft.nodes.len() - 1)
+    }
+
+    /// A part of the pattern, as subscribers are shown it.
+    fn one_line(&self, span: &Range<usize>) -> String {
+        const CHARS_MAX: usize = 200;
         let written = &self.source[span.clone()];
         let mut text: String = written.chars().take(CHARS_MAX).collect();
         text.extend((text.len() < written.len()).then_some('…'));
-        let text = text.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-        self.draft.nodes.push(Node { form, watches, span, text });
-        Ok(self.draft.nodes.len() - 1)
+        let lines = text.split(char::is_control).map(str::trim).filter(|line| !line.is_empty());
+        lines.collect::<Vec<_>>().join(" ")
     }
 
     fn unexpected_after_pattern(&self) -> Box<SyntaxError> {
