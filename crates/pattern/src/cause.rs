@@ -2,7 +2,17 @@
 
 use std::sync::Arc;
 use tidings_event::wire::{put_bytes, put_varint, take_bytes, take_text, take_varint};
-use tidings_event::{Event, Origin, Stamp};
+use tidings_event::{AttributeKind, AttributesBuf, Event, Origin, Stamp};
+
+/// The attribute of a cause that has lost its body, and of a firing that has such a cause.
+pub(crate) const TRUNCATED: &str = "truncated";
+
+/// Shows `take` an event that is [`TRUNCATED`].
+pub(crate) fn without_body<T>(event: Event<'_>, take: impl FnOnce(&Event<'_>) -> T) -> T {
+    let mut attributes = AttributesBuf::from(event.attributes);
+    attributes.set(TRUNCATED, "true", AttributeKind::Literal);
+    take(&Event { attributes: attributes.as_attributes(), body: &[], ..event })
+}
 
 /// Eight bytes each of its order and its sequence. Then the rest of its stamp, and its record.
 #[derive(Debug, Clone)]

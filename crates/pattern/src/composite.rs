@@ -1,21 +1,24 @@
 //! Firings, and the events that are made of them.
 
-use crate::cause::{Causes, Copied};
+use crate::cause::{Causes, Copied, TRUNCATED, without_body};
 use crate::key::json_names;
 use crate::lane::Partial;
 use crate::limits::{COMPOSITE_BYTES, COMPOSITE_BYTES_MAX};
 use crate::{Key, Rule};
+use hashbrown::HashMap;
 use std::fmt::Write;
 use tidings_event::cloudevents::Writer;
 use tidings_event::limits::DEPTH_MAX;
 use tidings_event::time::format_micros;
-use tidings_event::{AttributeKind, AttributesBuf, Event, EventBuf, Origin, json};
+use tidings_event::{AttributeKind, Event, EventBuf, Origin, json};
 use tidings_filter::pattern::NodeId;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 /// The attribute that lists the subscriptions which have republished an event. A composite event
 /// has that of its last cause, so that a cycle is seen even if it goes through a pattern.
 pub const TRAIL: &str = "republishedby";
+/// Of a firing that has no cause, if its subscription's topic starts with a wildcard.
+pub const CLOCK_TOPIC: &str = "tidings/clock";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -40,6 +43,13 @@ pub struct Firing {
     pub(crate) measured: Option<String>,
 }
 
+impl Firing {
+    /// The same for all that is told of one alternative and key.
+    fn alert(&self) -> u64 {
+        xxh3_64_with_seed(&self.key.texts, self.alternative as u64)
+    }
+}
+
 /// The firings of a run that have not been taken.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
@@ -47,8 +57,11 @@ pub(crate) struct Outbox {
     pub seed: u64,
     /// In the order of their times.
     pub firings: Vec<Firing>,
+    /// About what their causes hold.
+    pub bytes: usize,
     pub fired: u64,
-    resolved_us: Option<i64>,
+    /// The latest instant at which anything was resolved, and the ranks of its resolutions by alert.
+    resolved: (i64, HashMap<u64, u64>),
     scratch: Vec<u8>,
 }
 
@@ -76,14 +89,17 @@ impl Outbox {
         xxh3_128_with_seed(&self.scratch, self.seed)
     }
 
-    /// A window can fire again with an old first cause. So once anything has been resolved at its
-    /// instant, it goes by `order_if_again`, and can't come before its own resolution.
-    pub fn push_fired(&mut self, mut firing: Firing, place: u64, order_if_again: Option<u64>) {
+    pub fn push_fired(&mut self, mut firing: Firing, place: u64) {
         let Firing { alternative, key, time_us, causes, .. } = &firing;
         firing.print = self.print(*alternative, key, *time_us, causes, place);
-        let is_again = self.resolved_us == Some(firing.time_us);
-        firing.rank = order_if_again.filter(|_| is_again).unwrap_or(firing.rank);
+        // A window can fire again with an old first cause, and must not overtake its own resolution.
+        if self.resolved.0 == firing.time_us
+            && let Some(rank) = self.resolved.1.get(&firing.alert())
+        {
+            firing.rank = firing.rank.max(*rank);
+        }
         self.fired += 1;
+        self.bytes += firing.causes.size_bytes();
         self.firings.push(firing);
     }
 
@@ -95,8 +111,12 @@ impl Outbox {
             firing.causes = alert.causes.clone();
         }
         if kind == Kind::Resolved {
-            self.resolved_us = Some(firing.time_us);
+            if self.resolved.0 != firing.time_us {
+                self.resolved = (firing.time_us, HashMap::new());
+            }
+            self.resolved.1.insert(firing.alert(), rank);
         }
+        self.bytes += firing.causes.size_bytes();
         self.firings.push(Firing { rank, kind, since_us, print, ..firing });
     }
 
@@ -108,6 +128,7 @@ impl Outbox {
         }
         let later = self.firings.split_off(later);
         let mut firings = std::mem::replace(&mut self.firings, later);
+        self.bytes = self.firings.iter().map(|firing| firing.causes.size_bytes()).sum();
         firings.sort_by_key(|firing| (firing.time_us, firing.rank));
         firings
     }
@@ -196,7 +217,7 @@ impl Composer {
             value.into_iter().for_each(|value| event.attributes.set_text(name, value));
         }
         if !is_whole {
-            event.attributes.set("truncated", "true", AttributeKind::Literal);
+            event.attributes.set(TRUNCATED, "true", AttributeKind::Literal);
         }
         event.topic.push_str(last.map_or(&self.usual_topic, |last| last.topic));
         self.event = event;
@@ -217,6 +238,7 @@ impl Composer {
             }
             out.extend((place > 0).then_some(b','));
             let (event, stamp) = cause.open(&mut self.origin);
+            is_whole &= !event.body.is_empty() || event.attributes.get(TRUNCATED).is_none();
             let room = COMPOSITE_BYTES.saturating_sub(before - start).min(self.room_bytes);
             if event.body.len() <= room && !json::is_deeper(event.body, DEPTH_MAX - LEVELS_ABOVE) {
                 self.writer.write(&event, &stamp, out);
@@ -227,10 +249,7 @@ impl Composer {
                 out.truncate(before + usize::from(place > 0));
             }
             is_whole = false;
-            let mut attributes = AttributesBuf::from(event.attributes);
-            attributes.set("truncated", "true", AttributeKind::Literal);
-            let cut = Event { attributes: attributes.as_attributes(), body: &[], ..event };
-            self.writer.write(&cut, &stamp, out);
+            without_body(event, |cut| self.writer.write(cut, &stamp, out));
         }
         out.push(b']');
         is_whole

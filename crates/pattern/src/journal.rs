@@ -12,7 +12,7 @@ use std::ops::Range;
 use tidings_event::wire::{put_bytes, put_varint, take_bytes, take_varint};
 
 const PAGE_BYTES: usize = 256 << 10;
-/// A sweep writes at least this much with each save, so a small run is always one page.
+/// A sweep writes at least this much with each save, so a small run's takes only one.
 const SWEPT_BYTES_MIN: usize = 16 << 10;
 /// A larger cell is costly to write whole for each small change.
 const LARGE_CELL_BYTES: usize = 16 << 10;
@@ -25,6 +25,7 @@ pub struct Journal {
     sweep: Option<Sweep>,
 }
 
+/// Each page says how far it has come, or else frequent restarts would keep it from ever ending.
 #[derive(Debug, Clone, Copy)]
 struct Sweep {
     first_page: u64,
@@ -33,11 +34,27 @@ struct Sweep {
     next_slot: u32,
 }
 
+impl Sweep {
+    /// Its numbers, or three zeros for none. A sweep always has some stale bytes.
+    fn write(sweep: Option<Self>, out: &mut Vec<u8>) {
+        let numbers = sweep.map(|it| [it.first_page, it.stale_bytes as u64, it.next_slot.into()]);
+        numbers.unwrap_or_default().into_iter().for_each(|number| put_varint(out, number));
+    }
+
+    fn read(input: &mut &[u8]) -> Option<Option<Self>> {
+        let first_page = take_varint(input)?;
+        let stale_bytes = take_varint(input)?.try_into().ok()?;
+        let next_slot = take_varint(input)?.try_into().ok()?;
+        Some((stale_bytes > 0).then_some(Self { first_page, stale_bytes, next_slot }))
+    }
+}
+
 /// One save on its way out.
 struct Save<'a, F> {
     journal: &'a mut Journal,
-    head_bytes: usize,
-    page: Vec<u8>,
+    /// What each of its pages starts with, and the cells of the next.
+    head: Vec<u8>,
+    cells: Vec<u8>,
     store: F,
 }
 
@@ -48,24 +65,26 @@ impl<F: FnMut(u64, Option<&[u8]>)> Save<'_, F> {
         let is_free = cell.role == Role::Free;
         if !std::mem::replace(&mut cell.is_written, !is_free) && is_free {
             return 0;
-        } else if self.page.len() >= PAGE_BYTES {
+        } else if self.cells.len() >= PAGE_BYTES {
             self.turn_page();
         }
-        let (start, page) = (self.page.len(), &mut self.page);
+        let (start, page) = (self.cells.len(), &mut self.cells);
         put_varint(page, u64::from(slot) << 2 | cell.role as u64);
         if !is_free {
             page.push(cell.literals);
             put_bytes(page, &cell.texts);
             lanes.iter().for_each(|lane| lane.write(page));
         }
-        self.page.len() - start
+        self.cells.len() - start
     }
 
     fn turn_page(&mut self) {
-        (self.store)(self.journal.pages.end, Some(&self.page));
+        let mut page = self.head.clone();
+        Sweep::write(self.journal.sweep, &mut page);
+        page.append(&mut self.cells);
+        (self.store)(self.journal.pages.end, Some(&page));
         self.journal.pages.end += 1;
-        self.journal.bytes += self.page.len();
-        self.page.truncate(self.head_bytes);
+        self.journal.bytes += page.len();
     }
 }
 
@@ -85,10 +104,12 @@ impl Journal {
         let input = &mut page;
         let note = take_bytes(input)?;
         run.clock_us = take_varint(input)? as i64;
+        run.resumed_us = take_varint(input)? as i64;
         let counts = run.snags.iter_mut().chain(&mut run.snags_told);
         for count in [&mut run.order, &mut run.outbox.fired].into_iter().chain(counts) {
             *count = take_varint(input)?;
         }
+        self.sweep = Sweep::read(input)?;
         while !input.is_empty() {
             let head = take_varint(input)?;
             let slot = u32::try_from(head >> 2).ok()?;
@@ -125,11 +146,13 @@ impl Journal {
             let (first_page, stale_bytes) = (self.pages.end, self.bytes);
             self.sweep = Some(Sweep { first_page, stale_bytes, next_slot: 0 });
         }
-        let mut page = Vec::new();
-        put_bytes(&mut page, note);
-        let numbers = [run.clock_us as u64, run.order, run.outbox.fired].into_iter();
-        numbers.chain(run.snags).chain(run.snags_told).for_each(|it| put_varint(&mut page, it));
-        let mut save = Save { head_bytes: page.len(), journal: self, page, store };
+        let mut head = Vec::new();
+        put_bytes(&mut head, note);
+        let numbers = [run.clock_us as u64, run.resumed_us as u64, run.order, run.outbox.fired];
+        for number in numbers.into_iter().chain(run.snags).chain(run.snags_told) {
+            put_varint(&mut head, number);
+        }
+        let mut save = Save { journal: self, head, cells: Vec::new(), store };
 
         let (mut dirty, mut changed_bytes, mut large_bytes) = (run.cells.take_dirty(), 0, 0);
         dirty.sort_unstable();
@@ -148,13 +171,14 @@ impl Journal {
                 *next_slot += 1;
             }
         }
+        let done = sweep.take_if(|sweep| sweep.next_slot >= run.cells.bound());
+        save.journal.sweep = sweep;
         save.turn_page();
-        if let Some(done) = sweep.take_if(|sweep| sweep.next_slot >= run.cells.bound()) {
+        if let Some(done) = done {
             (save.journal.pages.start..done.first_page).for_each(|stale| (save.store)(stale, None));
             self.pages.start = done.first_page;
-            self.bytes -= done.stale_bytes;
+            self.bytes = self.bytes.saturating_sub(done.stale_bytes);
         }
-        self.sweep = sweep;
         run.cells.shrink();
         large_bytes
     }

@@ -39,6 +39,16 @@ pub(crate) fn put_text(value: Scalar<'_>, out: &mut Vec<u8>) -> Option<bool> {
     Some(true)
 }
 
+fn values_in(mut texts: &[u8]) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || take_text(&mut texts))
+}
+
+/// The limit is on a key's values, without their lengths.
+#[inline]
+pub(crate) fn is_too_long(texts: &[u8]) -> bool {
+    texts.len() > KEY_BYTES_MAX && values_in(texts).map(str::len).sum::<usize>() > KEY_BYTES_MAX
+}
+
 fn scalar(value: &Value) -> Option<Scalar<'_>> {
     match value {
         Value::String(text) => Some(Scalar::Text(text)),
@@ -62,6 +72,18 @@ fn values_for<'a>(value: &'a Value, fields: &[Path]) -> Option<Vec<&'a Value>> {
 }
 
 impl Key {
+    /// A key as it is typed in a query or a command: JSON, or else bare text. A number stays one only
+    /// if it is written as a key's would be, so that `1.10` and `1e3` can be names.
+    pub fn json_of_text(text: &str) -> Value {
+        match serde_json::from_str(text) {
+            Ok(Value::Null) | Err(_) => text.into(),
+            Ok(Value::Number(_)) if Number::parse(text).is_none_or(|it| it.to_string() != text) => {
+                text.into()
+            }
+            Ok(value) => value,
+        }
+    }
+
     /// `shapes` are the lists of fields that it may be for.
     pub(crate) fn from_json<'a>(
         value: &Value,
@@ -84,15 +106,14 @@ impl Key {
             let is_literal = is_literal.ok_or("a key's value is text, a number, true or false")?;
             literals |= u8::from(is_literal) << at;
         }
-        if texts.len() > KEY_BYTES_MAX {
+        if is_too_long(&texts) {
             return Err(format!("the key is over the limit of {KEY_BYTES_MAX} bytes"));
         }
         Ok(Self { texts: texts.into(), literals })
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
-        let mut rest = &self.texts[..];
-        std::iter::from_fn(move || take_text(&mut rest))
+        values_in(&self.texts)
     }
 
     /// Appends it as a JSON object. Each of `names` is a field's, in quotes and with its colon.

@@ -11,9 +11,11 @@
 //! All of a pattern's steps share one key, so keys never affect each other. Each has a few
 //! [`lane`]s of partial matches, and one timer for the earliest of their deadlines.
 
+mod account;
 mod cause;
 mod cells;
 mod composite;
+mod control;
 mod journal;
 mod key;
 mod lane;
@@ -27,7 +29,7 @@ mod snag;
 mod standing;
 mod window;
 
-pub use composite::{Composer, Firing, TRAIL};
+pub use composite::{CLOCK_TOPIC, Composer, Firing, TRAIL};
 pub use journal::Journal;
 pub use key::Key;
 pub use options::Options;

@@ -191,6 +191,11 @@ impl Rule {
         Key::from_json(value, self.pattern.watches.iter().map(|watch| &watch.key[..]))
     }
 
+    /// As [`Self::key`], of JSON or of bare text.
+    pub fn key_of_text(&self, text: &str) -> Result<Key, String> {
+        self.key(&Key::json_of_text(text))
+    }
+
     /// Refuses a pattern that needs an event which the subscription's topic rules out.
     pub fn check_topic(&self, topic: &TopicPattern) -> Result<(), String> {
         let is_outside =

@@ -5,18 +5,16 @@
 
 use crate::cause::{Cause, Causes, Copied};
 use crate::cells::{Cells, Role};
-use crate::composite::{Kind, Outbox};
+use crate::composite::Outbox;
 use crate::lane::{Lane, Partial};
 use crate::limits::RUN_BYTES_MAX;
 use crate::moment::{self, Arrival, Moment, Signal};
 use crate::sighting::Seen;
 use crate::snag::Snags;
 use crate::{Firing, Key, NEVER, Rule, Snag};
-use hashbrown::HashSet;
 use std::cell::RefCell;
 use std::sync::Arc;
 use tidings_event::{Event, Origin, Stamp, States};
-use tidings_filter::pattern::Form;
 
 #[derive(Debug)]
 pub struct Run {
@@ -25,6 +23,8 @@ pub struct Run {
     pub(crate) cells: Cells,
     /// Every moment before this has been. It never goes back.
     pub(crate) clock_us: i64,
+    /// The time of arrival at which its last downtime ended.
+    pub(crate) resumed_us: i64,
     /// How many events it has taken.
     pub(crate) order: u64,
     pub(crate) outbox: Outbox,
@@ -52,8 +52,20 @@ impl Run {
         let (mut outbox, (order, snags, snags_told, signals, scratch)) =
             (Outbox::default(), Default::default());
         outbox.seed = seed;
-        let (cells, clock_us) = (Cells::new(rule.lanes), i64::MIN);
-        Self { rule, states, cells, clock_us, order, outbox, snags, snags_told, signals, scratch }
+        let (cells, clock_us, resumed_us) = (Cells::new(rule.lanes), i64::MIN, i64::MIN);
+        Self {
+            rule,
+            states,
+            cells,
+            clock_us,
+            resumed_us,
+            order,
+            outbox,
+            snags,
+            snags_told,
+            signals,
+            scratch,
+        }
     }
 
     pub fn rule(&self) -> &Arc<Rule> {
@@ -171,6 +183,9 @@ impl Run {
     #[inline]
     fn visit(&mut self, slot: u32, now_us: i64, event: Option<(&Arrival<'_>, u64)>) {
         let before_bytes = self.cells.size_bytes(slot);
+        if event.is_none() {
+            self.excuse_downtime(slot, now_us);
+        }
         self.announce(slot, now_us, event, None);
         self.cells.settle(slot, before_bytes);
     }
@@ -235,6 +250,17 @@ impl Run {
         self.outbox.firings.len()
     }
 
+    /// About the memory that those hold.
+    #[inline]
+    pub fn firings_bytes(&self) -> usize {
+        if self.outbox.firings.is_empty() { 0 } else { self.outbox.bytes }
+    }
+
+    /// Whether none of those is of an instant that may yet have more.
+    pub fn is_between_instants(&self) -> bool {
+        self.outbox.firings.last().is_none_or(|last| last.time_us < self.clock_us)
+    }
+
     /// All that have not been taken, in order.
     pub fn take_firings(&mut self) -> Vec<Firing> {
         self.cells.shrink();
@@ -255,117 +281,5 @@ impl Run {
         let told = std::mem::replace(&mut self.snags_told, self.snags);
         let counts = Snag::ALL.map(|snag| (snag, self.snags[snag as usize] - told[snag as usize]));
         counts.into_iter().filter(|(_, count)| *count > 0).collect()
-    }
-
-    /// Changes the lanes of each key of which `is_due` holds.
-    fn edit_keys(&mut self, is_due: impl Fn(&[Lane]) -> bool, edit: impl Fn(&Rule, &mut [Lane])) {
-        for slot in 0..self.cells.bound() {
-            let (cell, lanes) = self.cells.get(slot);
-            if cell.is_key() && is_due(lanes) {
-                let before_bytes = self.cells.size_bytes(slot);
-                edit(&self.rule, self.cells.get_mut(slot).1);
-                self.cells.settle(slot, before_bytes);
-            }
-        }
-    }
-
-    /// Says that nobody could reach it from the time that it has been advanced to until now. An absence
-    /// that ended meanwhile gets a fresh window, and what was missed on the clock comes once.
-    pub fn resume(&mut self, now_us: i64) {
-        let until_us = now_us - self.rule.tolerance_us;
-        let renew = |lane: &mut Lane, due_us: i64| {
-            if lane.due_us() < until_us {
-                lane.retime(|it| if it.due_us < until_us { due_us } else { it.due_us });
-            }
-        };
-        let is_due = |lanes: &[Lane]| lanes.iter().any(|lane| lane.due_us() < until_us);
-        self.edit_keys(is_due, |rule, lanes| {
-            for (node, layout) in rule.pattern.nodes.iter().zip(&rule.layouts) {
-                let own = &mut lanes[layout.lanes.clone()];
-                match &node.form {
-                    Form::Silence { duration_us, .. } => renew(&mut own[0], now_us + duration_us),
-                    Form::Sequence(it) if it.stages[it.stages.len() - 1].next.is_none() => {
-                        renew(&mut own[it.stages.len() - 1], now_us + it.window_us)
-                    }
-                    Form::Every(_) => renew(&mut own[0], now_us),
-                    _ => {}
-                }
-            }
-            let alerts = rule.alternatives.iter().filter_map(|(_, alert)| *alert);
-            alerts.for_each(|lane| renew(&mut lanes[lane], now_us));
-        });
-    }
-
-    /// Puts in force a rule that has the same pattern and `time`. Expected keys that are new to it are
-    /// armed from `now_us`, and those that are no longer expected are forgotten.
-    pub fn start(&mut self, rule: Arc<Rule>, now_us: i64) {
-        self.rule = Arc::clone(&rule);
-        let now_us = now_us.max(self.clock_us);
-        let latest_us = rule.repeat_us.map_or(NEVER, |repeat_us| now_us + repeat_us);
-        for lane in rule.alternatives.iter().filter_map(|(_, alert)| *alert) {
-            let is_amiss =
-                |due_us: i64| due_us > latest_us || latest_us == NEVER && due_us != NEVER;
-            let is_due = |lanes: &[Lane]| lanes[lane].first().is_some_and(|it| is_amiss(it.due_us));
-            self.edit_keys(is_due, |_, lanes| lanes[lane].retime(|_| latest_us));
-        }
-        let expected: HashSet<&[u8]> = rule.expected.iter().map(|key| &key.texts[..]).collect();
-        for slot in 0..self.cells.bound() {
-            let (cell, _) = self.cells.get(slot);
-            if cell.role == Role::Expected && !expected.contains(&cell.texts[..]) {
-                self.drop_key(slot);
-            }
-        }
-        rule.expected.iter().for_each(|key| self.expect(key, now_us));
-    }
-
-    fn expect(&mut self, key: &Key, now_us: i64) {
-        let hash = self.cells.hash(&key.texts);
-        let slot = match self.cells.find(hash, &key.texts) {
-            Some(slot) if self.cells.get(slot).0.role == Role::Expected => return,
-            Some(slot) => slot,
-            None => self.cells.occupy(Role::Expected, &key.texts, key.literals, hash),
-        };
-        let (before_bytes, fields) = (self.cells.size_bytes(slot), key.values().count());
-        let (cell, lanes) = self.cells.get_mut(slot);
-        cell.role = Role::Expected;
-        let pattern = &self.rule.pattern;
-        for id in self.rule.self_starters().filter(|id| pattern.key_of(*id).len() == fields) {
-            let due_us = match &pattern.nodes[id].form {
-                Form::Every(schedule) => schedule.next_us(now_us),
-                Form::Silence { duration_us, .. } => Some(now_us + duration_us),
-                _ => None,
-            };
-            let lane = &mut lanes[self.rule.layouts[id].lanes.start];
-            if let Some(due_us) = due_us.filter(|_| lane.is_empty()) {
-                *lane = Lane::One(Partial::new(due_us, Causes::None));
-            }
-        }
-        self.cells.settle(slot, before_bytes);
-    }
-
-    /// Whether a key is one that the rule arms by itself, and so can't be forgotten.
-    pub fn is_expected(&self, key: &Key) -> bool {
-        self.slot_of(key).is_some_and(|slot| self.cells.get(slot).0.role == Role::Expected)
-    }
-
-    pub(crate) fn slot_of(&self, key: &Key) -> Option<u32> {
-        self.cells.find(self.cells.hash(&key.texts), &key.texts)
-    }
-
-    /// Drops all that it holds for a key, and gives whether there was anything.
-    pub fn forget(&mut self, key: &Key) -> bool {
-        self.slot_of(key).map(|slot| self.drop_key(slot)).is_some()
-    }
-
-    /// Its alerts are resolved.
-    fn drop_key(&mut self, slot: u32) {
-        let (cell, lanes) = self.cells.get(slot);
-        for &(id, lane) in self.rule.alternatives.iter().filter(|_| self.rule.tells_resolved) {
-            if let Some(alert) = lane.and_then(|lane| lanes[lane].first()) {
-                let firing = self.outbox.draft(id, cell.key(), self.clock_us, Causes::None);
-                self.outbox.push_about(firing, Kind::Resolved, alert, u64::MAX);
-            }
-        }
-        self.cells.remove(slot);
     }
 }

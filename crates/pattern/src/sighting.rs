@@ -4,8 +4,7 @@
 //! If the rule goes by the time of occurrence, the first eight bytes are that time. Then for each
 //! watch: its number, the key's literals and texts, and any reading as eight bytes and a count.
 
-use crate::key::put_text;
-use crate::limits::KEY_BYTES_MAX;
+use crate::key::{is_too_long, put_text};
 use crate::window::Tally;
 use crate::{NEVER, Rule};
 use smallvec::SmallVec;
@@ -87,7 +86,7 @@ impl Rule {
             out[start + 1] |= u8::from(put_text(scope.single(path)?, out)?) << place;
         }
         let length = out.len() - start - 4;
-        if length > KEY_BYTES_MAX {
+        if is_too_long(&out[start + 4..]) {
             out.truncate(start);
             out.push(TOO_LONG);
             return Some(());

@@ -31,7 +31,7 @@ pub(crate) fn announce(moment: &mut Moment<'_>, key: impl Fn() -> Key, outbox: &
                 firing.measured = measured(rule, lanes, id);
                 match alert_lane.map(|lane| &mut lanes[lane]) {
                     None if is_end => {}
-                    None => outbox.push_fired(firing, place, None),
+                    None => outbox.push_fired(firing, place),
                     Some(lane) if is_end => {
                         if let Some(alert) = lane.remove(0).filter(|_| rule.tells_resolved) {
                             outbox.push_about(firing, Kind::Resolved, &alert, order);
@@ -40,8 +40,7 @@ pub(crate) fn announce(moment: &mut Moment<'_>, key: impl Fn() -> Key, outbox: &
                     Some(lane) => {
                         let (note, causes) = (now_us as u64, firing.causes.clone());
                         *lane = Lane::One(Partial { due_us: next_repeat_us, note, causes });
-                        let is_window = firing.measured.is_some();
-                        outbox.push_fired(firing, 0, is_window.then_some(order));
+                        outbox.push_fired(firing, 0);
                     }
                 }
             }

@@ -77,7 +77,7 @@ impl Moment<'_> {
         let first_watch = self.rule.pattern.nodes[id].watches.start;
         let mut window = match std::mem::take(&mut self.lanes[lane]) {
             Lane::Window(window) => window,
-            _ if self.arrival.is_none() => return self.expire(lane + 1),
+            _ if self.arrival.is_none() => return,
             _ => Box::default(),
         };
         let mut latest = Causes::None;
@@ -95,10 +95,13 @@ impl Moment<'_> {
             self.lanes[lane + 1].insert(Partial::new(now_us + window_us, causes));
             true
         } else {
-            while let Some(left) = self.pop_due(lane + 1) {
+            let has_slid = window.slide(aggregates, now_us);
+            // A busy window's last events may leave it before they are due.
+            let until_us = if window.is_empty() { NEVER } else { now_us };
+            while let Some(left) = self.lanes[lane + 1].pop_due(until_us) {
                 latest = left.causes;
             }
-            window.slide(aggregates, now_us)
+            has_slid
         };
         let is_true = || test.evaluate_aggregates(&window.results(aggregates)) == Truth::True;
         if has_changed && is_true() != window.is_true {

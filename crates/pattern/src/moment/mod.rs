@@ -9,7 +9,7 @@ mod sequence;
 
 pub(crate) use alert::{announce, measured};
 
-use crate::cause::{Cause, Causes, Copied};
+use crate::cause::{Cause, Causes, Copied, without_body};
 use crate::lane::{Lane, Partial};
 use crate::limits::SMALL_EVENT_BYTES;
 use crate::sighting::{Seen, identity};
@@ -110,8 +110,10 @@ impl<'a> Moment<'a> {
         let Some(arrival) = self.arrival else { return Causes::None };
         let copy = arrival.copy.get_or_init(|| {
             let is_cut = self.is_full && arrival.event.body.len() > SMALL_EVENT_BYTES;
-            let event = if is_cut { Event { body: &[], ..arrival.event } } else { arrival.event };
-            Copied::of(&event, &arrival.stamp, arrival.order, &mut arrival.scratch.borrow_mut())
+            let copy = |event: &Event<'_>| {
+                Copied::of(event, &arrival.stamp, arrival.order, &mut arrival.scratch.borrow_mut())
+            };
+            if is_cut { without_body(arrival.event, copy) } else { copy(&arrival.event) }
         });
         Causes::One(Cause { event: copy.clone(), watch: watch as u8 })
     }
