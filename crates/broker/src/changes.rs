@@ -3,9 +3,10 @@
 //! made together.
 
 use crate::commit::{Fence, Member};
+use crate::patterns::{self, Tap};
 use crate::session::presence;
 use crate::{Core, Selection};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use std::sync::mpsc;
 use std::task::Waker;
 use std::time::Duration;
@@ -26,6 +27,11 @@ pub(crate) enum Change {
         replaces: Option<u32>,
         /// Gets the first sequence that the new version is tested on.
         started: oneshot::Sender<u64>,
+    },
+    /// Starts the pattern of a version that has been added, or that only reads the past.
+    Tap {
+        tap: Box<Tap>,
+        started: oneshot::Sender<()>,
     },
     Remove(Member),
     /// Removes all of a session's members, and frees its slot.
@@ -63,7 +69,7 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     // Publishers hold their snapshot until they have staged, and the change has waited for the old
     // snapshots. So each event that is staged from now on is matched with what was just added.
     let (mut replaced, mut wakers, mut detached) = (Vec::new(), Vec::new(), Vec::new());
-    let mut left = Vec::new();
+    let (mut left, mut taps, mut tapped) = (Vec::new(), Vec::new(), Vec::new());
     let mut commit = core.commit.lock();
     for change in group {
         match change {
@@ -74,6 +80,10 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
                 }
                 replaced
                     .extend(replaces.map(|version| Change::Remove(Member { version, ..member })));
+            }
+            Change::Tap { tap, started } => {
+                taps.push(*tap);
+                tapped.push(started);
             }
             Change::Remove(_) => {}
             Change::Close { slot } => detached.push(commit.outboxes.detach(slot)),
@@ -88,32 +98,52 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     if !replaced.is_empty() {
         core.index.change(|editor| replaced.iter().for_each(|change| terms.edit(editor, change)));
     }
+    if !taps.is_empty() || !terms.untapped.is_empty() {
+        patterns::steer(core, taps, std::mem::take(&mut terms.untapped));
+        tapped.into_iter().for_each(|started| started.send(()).unwrap_or(()));
+    }
     for (connection, selections) in left {
         presence::left(core, connection, &selections);
     }
 }
 
-/// By slot and version, what is in the index.
 #[derive(Default)]
-struct Terms(HashMap<u32, HashMap<u32, TermId>>);
+struct Terms {
+    /// By slot and version, what is in the index.
+    filters: HashMap<u32, HashMap<u32, TermId>>,
+    /// By slot, the versions that have patterns. Then those whose patterns are to end.
+    tapped: HashMap<u32, HashSet<u32>>,
+    untapped: Vec<Member>,
+}
 
 impl Terms {
     fn edit(&mut self, editor: &mut Editor<'_>, change: &Change) {
         match *change {
             Change::Add { member, ref selection, .. } => {
-                let term = editor.insert(&selection.pattern, &selection.filter, member.into());
-                self.0.entry(member.slot).or_default().insert(member.version, term);
+                let term = editor.insert(&selection.topic, &selection.filter, member.into());
+                self.filters.entry(member.slot).or_default().insert(member.version, term);
+            }
+            Change::Tap { ref tap, .. } => {
+                self.tapped.entry(tap.member.slot).or_default().insert(tap.member.version);
             }
             Change::Remove(member) => {
-                if let Some(term) =
-                    self.0.get_mut(&member.slot).and_then(|terms| terms.remove(&member.version))
+                if self.tapped.get_mut(&member.slot).is_some_and(|own| own.remove(&member.version))
+                {
+                    self.untapped.push(member);
+                }
+                if let Some(term) = self
+                    .filters
+                    .get_mut(&member.slot)
+                    .and_then(|terms| terms.remove(&member.version))
                 {
                     editor.remove(term, member.into());
                 }
             }
             Change::Left { .. } => {}
             Change::Close { slot } => {
-                for (version, term) in self.0.remove(&slot).unwrap_or_default() {
+                let tapped = self.tapped.remove(&slot).unwrap_or_default();
+                self.untapped.extend(tapped.into_iter().map(|version| Member { slot, version }));
+                for (version, term) in self.filters.remove(&slot).unwrap_or_default() {
                     editor.remove(term, Member { slot, version }.into());
                 }
             }

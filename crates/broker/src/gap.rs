@@ -1,6 +1,10 @@
 //! The event that stands in the place of those that a subscriber can no longer have.
 
+use crate::notice;
+use crate::publish::Sender;
+use crate::transaction::Transaction;
 use serde_json::{Value, json};
+use tidings_pattern::{Rule, Snag};
 
 pub(crate) const TOPIC: &str = "$tidings/gap";
 pub(crate) const TYPE: &str = "tidings.gap";
@@ -40,4 +44,16 @@ impl Gap {
         };
         json!({"reason": reason, "count": count})
     }
+}
+
+/// The data of a gap for events that a pattern could not take.
+pub(crate) fn of_snag(snag: Snag, count: u64, rule: &Rule) -> Value {
+    json!({"reason": snag.reason(), "count": count, "detail": snag.detail(rule)})
+}
+
+/// Publishes a gap, which the durable subscription with this id and name gets ahead of its events.
+pub(crate) fn queue(transaction: &mut Transaction<'_>, id: u64, name: &str, mut data: Value) {
+    data["subscription"] = name.into();
+    let sender = Sender { producer: Some(id), is_for_producer: true, ..Sender::default() };
+    transaction.add(notice::one(TOPIC, TYPE, &data), sender);
 }

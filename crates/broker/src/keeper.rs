@@ -4,7 +4,7 @@ use crate::changes::{self, Change};
 use crate::publish::Sender;
 use crate::tables::KEYS;
 use crate::transaction::Transaction;
-use crate::{Broker, Core, Error, commit, durable, notice, timers};
+use crate::{Broker, Core, Error, commit, durable, notice, patterns, timers};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,9 +38,26 @@ impl Broker {
     pub fn keep(&self) -> Result<(), Error> {
         let upkept = upkeep(&self.core);
         while fire(&self.core)? {}
-        self.flush();
-        upkept.map(drop)
+        // What patterns fire may be republished, and so come to other patterns.
+        loop {
+            self.flush();
+            let before = self.core.log.released();
+            let has_more = patterns::work(&self.core)?.is_zero() | durable::republish(&self.core)?;
+            self.flush();
+            if !has_more && self.core.log.released() == before {
+                return upkept.map(drop);
+            }
+        }
     }
+}
+
+/// A pattern's timer doesn't wait for the tick.
+fn run_patterns(core: &Core) -> Result<bool, Error> {
+    let wait = patterns::work(core)?;
+    if wait < TICK && !wait.is_zero() {
+        thread::park_timeout(wait);
+    }
+    Ok(wait < TICK)
 }
 
 /// What has to be punctual. Gives whether there is more.
@@ -147,6 +164,10 @@ impl Threads {
         if !is_stepped {
             let writer = threads.repeat("writer", core, |core| Ok(commit::flush(core)))?;
             core.commit.lock().bell.get_or_init(|| writer);
+            let patterns = threads.repeat("patterns", core, run_patterns)?;
+            core.patterns.bell.get_or_init(|| patterns);
+            let republisher = threads.repeat("republish", core, durable::republish)?;
+            core.durables.republishers.bell.get_or_init(|| republisher);
             threads.repeat("timers", core, fire)?;
             threads.repeat("upkeep", core, upkeep)?;
         }

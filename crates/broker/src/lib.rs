@@ -26,8 +26,10 @@ mod log;
 mod loss;
 mod metrics;
 mod notice;
+mod outage;
 mod outbox;
 mod parcel;
+mod patterns;
 mod position;
 mod publish;
 mod receipt;
@@ -56,6 +58,7 @@ pub use session::Session;
 pub use start::Start;
 pub use state::{Condition, State, StateChange, StateOptions, Tags};
 pub use tables::Listing;
+pub use tidings_pattern::{Alert, Options as PatternOptions, Standing};
 
 use commit::Commit;
 use parking_lot::Mutex;
@@ -105,7 +108,8 @@ pub struct Broker {
 
 /// The parts, which the handles and the threads share.
 ///
-/// Locks are taken in this order: a durable queue or a draft, a snapshot of the index, `commit`.
+/// Locks are taken in this order: a durable queue, a draft or the patterns' desk, a snapshot of the
+/// index, `commit`.
 #[derive(Debug)]
 struct Core {
     store: Arc<dyn Store>,
@@ -118,6 +122,7 @@ struct Core {
     index: Index,
     catalogue: catalogue::Catalogue,
     durables: durable::Durables,
+    patterns: patterns::Patterns,
     states: Arc<state::Cache>,
     signer: receipt::Signer,
     keeper: keeper::Keeper,
@@ -146,11 +151,14 @@ impl Broker {
         };
         let started_us = options.clock.now_us();
         let keys = publish::KeyMemory::load(&*tables, &options, started_us)?;
-        let commit = Commit::new(writer.end(), keys);
+        let mut commit = Commit::new(writer.end(), keys);
+        let outages = outage::Outages::load(&*tables)?;
+        commit.outages = outages.with(writer.end().arrival_us, started_us, &mut commit.open.edits);
         let states = Arc::new(state::Cache::new(Arc::clone(&tables)));
         let (broker, incarnation) = (options.name, identity.incarnation);
         let core = Arc::new(Core {
             log: log::Log::new(Arc::clone(&tables), options.volatile_bytes, writer.end()),
+            patterns: patterns::Patterns::new(writer.end()),
             writer: Mutex::new(writer),
             commit: Mutex::new(commit),
             drafts: Default::default(),
@@ -182,7 +190,7 @@ impl Broker {
     /// Refuses changes from now on. Each session ends once it has handed out what it is owed, and
     /// each consumer at once. This blocks until what was staged has been written.
     pub fn close(&self) {
-        self.core.commit.lock().refuse_changes();
+        patterns::close(&self.core);
         self.flush();
         self.core.commit.lock().outboxes.close();
         self.core.durables.wake_all();

@@ -42,5 +42,15 @@ pub const TURNS_PASSED_MAX: u32 = 16;
 pub const HISTORY_MAX: usize = 64;
 /// The id of an event that is published for later.
 pub const SCHEDULED_ID_BYTES_MAX: usize = 1024;
+/// Events that wait for patterns, with what those need of them. Past it, patterns catch up from the log.
+pub const INBOX_BYTES_MAX: usize = 64 << 20;
+/// Firings of a durable subscription that are put in order and recorded together.
+pub const FIRINGS_TOGETHER_MAX: usize = 4096;
+/// Of the causes' bodies in those.
+pub const FIRED_BODIES_BYTES_MAX: usize = 64 << 20;
+/// Firings that may wait in one session's queue. Past it, its patterns wait.
+pub const FIRED_BYTES_MAX: usize = 1 << 20;
+/// Times that one event is republished.
+pub const HOPS_MAX: usize = 16;
 /// Times that one event is published as a dead letter.
 pub const DEATHS_MAX: u32 = 4;

@@ -5,10 +5,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use tidings_store::{ChannelId, End, Entry, Fault, Holding, Holdings, Page, Partition, Sieve};
+use tidings_store::{
+    ChannelId, Damage, End, Entry, Fault, Holding, Holdings, Page, Partition, Sieve,
+};
 
 /// Stands for every volatile channel. No stored entry has it.
 pub(crate) const VOLATILE: ChannelId = ChannelId(u32::MAX);
+
+/// Has the firings of durable subscriptions. Each is for its own subscription alone, so no scan meets it.
+pub(crate) const FIRINGS: ChannelId = ChannelId(u32::MAX - 1);
 
 #[derive(Debug)]
 pub(crate) struct Log {
@@ -81,7 +86,7 @@ impl Log {
     }
 
     /// As [`Partition::read`], of sequences that have been released.
-    pub fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault> {
+    fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault> {
         let (mut volatile, mut end, mut taken) = (Vec::new(), sequences.end, 0);
         {
             let entries = &self.volatile.lock().entries;
@@ -102,8 +107,33 @@ impl Log {
         Ok(page)
     }
 
-    /// Goes through `sequences` from start to end, a page at a time. This may take long.
+    /// One page of published events. What the store fails to read counts as damaged.
+    pub fn read_past_damage(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Page {
+        self.read(sequences.clone(), bytes, sieve).map(without_firings).unwrap_or_else(|fault| {
+            tracing::error!(%fault, "can't read the log; a subscriber gets a gap instead");
+            let next = match fault {
+                Fault::Damaged(Damage { sequences: Some(lost), .. })
+                    if lost.end > sequences.start =>
+                {
+                    lost.end.min(sequences.end)
+                }
+                _ => sequences.end,
+            };
+            let damaged = sequences.start..next;
+            Page { entries: Vec::new(), next, damaged: vec![damaged] }
+        })
+    }
+
+    /// Goes through the published events of `sequences`, a page at a time. This may take long.
     pub fn pages(
+        &self,
+        sequences: Range<u64>,
+        sieve: &Sieve,
+    ) -> impl Iterator<Item = Result<Page, Fault>> {
+        self.pages_with_firings(sequences, sieve).map(|page| page.map(without_firings))
+    }
+
+    pub fn pages_with_firings(
         &self,
         mut sequences: Range<u64>,
         sieve: &Sieve,
@@ -136,6 +166,11 @@ impl Log {
         let least = at.checked_sub(1).map_or(0, |before| entries[before].end());
         Ok(stored.max(least).min(entries.get(at).map_or(u64::MAX, |entry| entry.sequence)))
     }
+}
+
+fn without_firings(mut page: Page) -> Page {
+    page.entries.retain(|entry| entry.terms.channel != FIRINGS);
+    page
 }
 
 /// Where each channel's kept events start.

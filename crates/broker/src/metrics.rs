@@ -21,11 +21,15 @@ pub(crate) struct Metrics {
     pub acknowledged: Counter,
     pub redelivered: Counter,
     pub given_up: Counter,
+    pub firings: Counter,
+    pub pattern_snags: Counter,
     pub syncs: Counter,
     pub write_failures: Counter,
     pub sessions: Gauge,
     pub durables: Gauge,
     pub subscriptions: Gauge,
+    pub patterns: Gauge,
+    pub patterns_behind: Gauge,
 }
 
 impl Broker {
@@ -48,6 +52,8 @@ impl Metrics {
             ("events_acknowledged", "Events acknowledged", &self.acknowledged),
             ("events_redelivered", "Events handed out again", &self.redelivered),
             ("events_given_up", "Events that durable subscriptions gave up", &self.given_up),
+            ("pattern_firings", "Events that patterns made", &self.firings),
+            ("pattern_events_refused", "Events that patterns could not take", &self.pattern_snags),
             ("syncs", "Groups of changes written and synced", &self.syncs),
             ("write_failures", "Groups of changes that the disk refused", &self.write_failures),
         ] {
@@ -56,6 +62,9 @@ impl Metrics {
         registry.register("streams", "Open event streams and WebSockets", self.sessions.clone());
         registry.register("subscriptions", "Live subscriptions", self.subscriptions.clone());
         registry.register("durable_subscriptions", "Durable subscriptions", self.durables.clone());
+        registry.register("patterns", "Subscriptions that have a pattern", self.patterns.clone());
+        let behind = self.patterns_behind.clone();
+        registry.register("patterns_behind", "Patterns that are catching up from the log", behind);
     }
 }
 

@@ -2,7 +2,7 @@
 //! queue is full, they only count what the session is owed, until it has caught up from the log.
 
 use crate::backlog::{Backlog, Counts, Owed};
-use crate::limits::QUEUE_BYTES_MAX;
+use crate::limits::{FIRED_BYTES_MAX, QUEUE_BYTES_MAX};
 use crate::parcel::{Hit, Parcel};
 use crate::session::presence::Cause;
 use parking_lot::Mutex;
@@ -75,11 +75,21 @@ pub(crate) struct Waiting {
     pub backlog: Backlog,
 }
 
+/// What the session's patterns have fired.
+#[derive(Debug, Default)]
+struct Fired {
+    queue: Queue,
+    bytes: usize,
+    /// Of those that wait for room.
+    waker: Option<Waker>,
+}
+
 #[derive(Debug, Default)]
 struct State {
     /// For each priority that the session has had, in the order of their first events.
     waiting: Vec<Waiting>,
     owed: Owed,
+    fired: Option<Box<Fired>>,
     waker: Option<Waker>,
     closed: bool,
 }
@@ -141,11 +151,38 @@ impl Outbox {
         (waker.take(), !fits && !was_behind)
     }
 
+    /// If there is none, what `waker` gives is woken once there is.
+    pub fn has_room_for_firings(&self, waker: impl FnOnce() -> Waker) -> bool {
+        let state = &mut *self.state.lock();
+        let full = state.fired.as_mut().filter(|fired| fired.bytes >= FIRED_BYTES_MAX);
+        full.map(|fired| fired.waker.get_or_insert_with(waker)).is_none()
+    }
+
+    /// Takes events that are all for one version.
+    pub fn offer_fired(&self, parcel: Arc<Parcel>, version: u32) {
+        let hits = (0..parcel.entry.batch.len() as u32).map(|index| Hit { index, version });
+        let hits: Vec<Hit> = hits.collect();
+        let mut state = self.state.lock();
+        let fired = state.fired.get_or_insert_default();
+        fired.bytes += parcel.size_bytes();
+        fired.queue.push(parcel, &hits);
+        let waker = state.waker.take();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// All the firings that wait, if any do.
+    pub fn take_fired(&self) -> Option<Queue> {
+        let Fired { queue, waker, .. } = *self.state.lock().fired.take()?;
+        waker.into_iter().for_each(Waker::wake);
+        Some(queue)
+    }
+
     /// Lets `collect` take from all priorities at one moment. It gives whether the session now has
     /// anything to do. If not, `waker` is kept.
     pub fn collect(&self, waker: &Waker, collect: impl FnOnce(&mut [Waiting]) -> bool) -> Next {
         let state = &mut *self.state.lock();
-        if collect(&mut state.waiting) {
+        if collect(&mut state.waiting) || state.fired.is_some() {
             Next::Work
         } else if state.closed {
             Next::End

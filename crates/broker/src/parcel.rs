@@ -1,9 +1,11 @@
 //! A batch on its way to sessions, and one event of it as a gateway gets it.
 
+use crate::Core;
+use crate::position::Position;
 use std::sync::{Arc, OnceLock};
 use tidings_event::cloudevents::Writer;
 use tidings_event::{Batch, Event, Origin, Stamp};
-use tidings_store::Entry;
+use tidings_store::{Entry, Terms};
 
 /// About what an envelope adds to an event in JSON.
 const ENVELOPE_BYTES: usize = 256;
@@ -22,6 +24,7 @@ pub(crate) enum Source {
         /// Several sessions have it.
         shared: bool,
     },
+    /// Or fired by a pattern.
     Log,
     Gap,
 }
@@ -47,6 +50,15 @@ impl Parcel {
     pub fn with_prefix(entry: Arc<Entry>, source: Source, prefix: Option<String>) -> Arc<Self> {
         let origin = prefix.map(|prefix| Box::new(origin_with(&entry, prefix)));
         Arc::new(Self { entry, source, origin, lines: OnceLock::new() })
+    }
+
+    /// Of events that are in no log. The position is that of the first.
+    pub fn unlogged(core: &Core, batch: Batch, source: Source, position: Position) -> Arc<Self> {
+        let (run, number, time_us) =
+            (Arc::clone(&core.run), core.take_numbers(batch.len()), core.now_us());
+        let (terms, Position { prefix, sequence }) = (Terms::default(), position);
+        let entry = Entry { batch, run, terms, number, time_us, sequence, arrival_us: time_us };
+        Self::with_prefix(Arc::new(entry), source, prefix)
     }
 
     #[inline]

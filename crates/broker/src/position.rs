@@ -1,4 +1,4 @@
-//! The kinds of position. Each is a letter, the store's incarnation, and last a sequence.
+//! The kinds of position. Each is a letter, the store's incarnation, and last a number.
 //!
 //! | form | resumes |
 //! |---|---|
@@ -6,7 +6,9 @@
 //! | `qI.L-N-H-U.S` | After a cursor for each priority, the lowest first. An empty one is `S`. |
 //! | `sI.S` | With the current state. |
 //! | `eI.M.0` | With all that is kept. `M` tells whether more has been dropped since. |
+//! | `fI.S-T-B.F.N` | After the `N`th firing at the time `F`, of a pattern that started at the sequence `S` and the time `T`, and was asked for at `B`. |
 
+use crate::patterns::{Course, Reached};
 use crate::{Core, Start};
 
 /// By priority, the sequence that it has come to, where that is not the position's own.
@@ -44,6 +46,14 @@ impl Position {
         Self { prefix: Some(format!("e{:016x}.{mark}.", core.run.incarnation)), sequence: 0 }
     }
 
+    pub fn of_firing(core: &Core, course: &Course, Reached { time_us, count }: Reached) -> Self {
+        let (Course { sequence, start_us, born_us, .. }, incarnation) =
+            (course, core.run.incarnation);
+        let prefix =
+            format!("f{incarnation:016x}.{sequence:x}-{start_us:x}-{born_us:x}.{time_us:x}.");
+        Self { prefix: Some(prefix), sequence: count }
+    }
+
     pub fn text(&self, core: &Core) -> String {
         match &self.prefix {
             Some(prefix) => format!("{prefix}{}", self.sequence),
@@ -65,6 +75,17 @@ pub(crate) fn parse(text: &str) -> Option<Start> {
             let cursor = |text: &str| if text.is_empty() { Ok(sequence) } else { text.parse() };
             let sequences: Result<Vec<u64>, _> = cursors.split('-').map(cursor).collect();
             Some(Start::AfterEach { incarnation, sequences: sequences.ok()?.try_into().ok()? })
+        }
+        ("f", Some((course, rank))) => {
+            let (time, count) = rank.split_once('.')?;
+            let numbers = course.split('-').chain([time]).map(|hex| i64::from_str_radix(hex, 16));
+            let [sequence, start_us, born_us, time_us] =
+                numbers.collect::<Result<Vec<_>, _>>().ok()?[..]
+            else {
+                return None;
+            };
+            let (sequence, count) = (u64::try_from(sequence).ok()?.max(1), count.parse().ok()?);
+            Some(Start::Fired { incarnation, sequence, start_us, born_us, time_us, count })
         }
         _ => None,
     }

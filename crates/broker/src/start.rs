@@ -30,6 +30,15 @@ pub enum Start {
         incarnation: u64,
         mark: u64,
     },
+    /// After the first `count` firings at `time_us`, of a live pattern that had this course.
+    Fired {
+        incarnation: u64,
+        sequence: u64,
+        start_us: i64,
+        born_us: i64,
+        time_us: i64,
+        count: u64,
+    },
     /// The current state, and then live events.
     State,
 }
@@ -132,6 +141,7 @@ impl Start {
         match self {
             Self::After { incarnation, .. }
             | Self::AfterEach { incarnation, .. }
+            | Self::Fired { incarnation, .. }
             | Self::Kept { incarnation, .. } => Some(incarnation),
             _ => None,
         }
@@ -154,6 +164,12 @@ impl Start {
             }
             Self::Time(time) => Plan::since(core, wanted, time.as_microsecond())?,
             Self::After { sequence, .. } => Plan::after(sequence),
+            Self::Fired { .. } if wanted.rule().is_none() => {
+                let detail =
+                    "that is the position of a firing; resume with the pattern that gave it";
+                return Err(Error::Request(detail.into()));
+            }
+            Self::Fired { sequence, .. } => Plan::after(sequence - 1),
             Self::AfterEach { sequences, .. } => Plan { after: sequences, ..Plan::default() },
         };
         let present = core.log.released();

@@ -17,6 +17,7 @@ pub(crate) const STATES: Table = Table(6);
 pub(crate) const SCHEDULED: Table = Table(7);
 pub(crate) const TIMERS: Table = Table(8);
 pub(crate) const KEYS: Table = Table(9);
+pub(crate) const JOURNALS: Table = Table(10);
 
 /// One page of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]

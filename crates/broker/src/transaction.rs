@@ -3,13 +3,13 @@
 use crate::commit::Commit;
 use crate::durable::row;
 use crate::limits::UNAWAITED_BYTES_MAX;
-use crate::log::VOLATILE;
+use crate::log::{FIRINGS, VOLATILE};
 use crate::publish::{Fanout, Keys, Part, Repeats, Sender, Spot, split};
 use crate::{Core, Error, Published, Reach, Ticket};
 use std::cell::RefCell;
 use std::sync::Arc;
 use tidings_event::{Batch, Stamp};
-use tidings_store::{Edit, Edits, End, Entry, Table};
+use tidings_store::{Edit, Edits, End, Entry, Table, Terms};
 
 thread_local! {
     static FANOUT: RefCell<Fanout> = RefCell::default();
@@ -72,6 +72,14 @@ impl<'a> Transaction<'a> {
         split(self.core, batch, sender, self.time_us, &mut self.parts);
     }
 
+    /// Adds events that only the durable subscription with this id gets.
+    pub fn add_firings(&mut self, mut batch: Batch, id: u64) {
+        batch.shrink_to_fit();
+        let terms = Terms { channel: FIRINGS, producer: Some(id), ..Terms::default() };
+        let number = self.core.take_numbers(batch.len());
+        self.parts.push(Part { batch, terms, number, is_for_producer: true });
+    }
+
     /// Adds a client's events, before any others. Those that are repeats will be left out.
     pub fn add_published(&mut self, batch: Batch, sender: Sender, idempotency_key: Option<&str>) {
         debug_assert!(self.parts.is_empty());
@@ -109,13 +117,14 @@ impl<'a> Transaction<'a> {
         for part in &self.parts {
             let (origin, number) = (&core.run.origin, part.number);
             fanout.find(
+                core,
                 &snapshot,
                 part,
                 Stamp { origin, number, sequence: 0, time_us: self.time_us },
             )?;
         }
         let reach = fanout.reach();
-        if self.needs_a_match && reach == Reach::default() {
+        if self.needs_a_match && !fanout.has_matches() {
             return Ok(Some(Staged::default()));
         }
         let last_id = self.keys.as_ref().and_then(|keys| keys.last_id(core, &self.parts));
@@ -174,11 +183,11 @@ impl<'a> Transaction<'a> {
             }
             let offset_bytes = commit.offset_bytes;
             commit.offset_bytes += entry.size_bytes() as u64;
-            let outboxes = &commit.outboxes;
+            let (outboxes, sightings) = (&commit.outboxes, fanout.take_sightings(index));
             let shares = fanout.shares(index);
             let shares =
                 shares.filter_map(|(slot, hits, more)| Some((outboxes.get(slot)?, hits, more)));
-            commit.open.push_events(entry, offset_bytes, shares);
+            commit.open.push_events(entry, offset_bytes, sightings, shares);
         }
         let published = match (self.keys.take(), self.due.take()) {
             (None, _) => Published::default(),

@@ -2,7 +2,8 @@
 
 use crate::Error;
 use crate::limits::DURATION_MAX;
-use tidings_event::time::{SignedDuration, Timestamp, format_duration, parse_duration};
+pub use tidings_event::time::format_micros as time_text;
+use tidings_event::time::{SignedDuration, format_duration, parse_duration};
 use tidings_store::Priority;
 
 /// The start of a user's text, in quotes, for a message.
@@ -34,10 +35,6 @@ pub fn duration_us(field: &str, text: &str) -> Result<i64, Error> {
 
 pub fn duration_text(micros: i64) -> String {
     format_duration(SignedDuration::from_micros(micros))
-}
-
-pub fn time_text(micros: i64) -> String {
-    format!("{:.6}", Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX))
 }
 
 /// Largest first.

@@ -133,7 +133,11 @@ impl Window {
             Some(number) => format!("{text} = {number}"),
             None => format!("{text} is unknown"),
         };
-        aggregates.iter().zip(self.results(aggregates)).map(describe).collect::<Vec<_>>().join(", ")
+        let mut parts = Vec::new();
+        for part in aggregates.iter().zip(self.results(aggregates)).map(describe) {
+            parts.extend((!parts.contains(&part)).then_some(part));
+        }
+        parts.join(", ")
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

@@ -8,7 +8,7 @@ pub use api::{Channel, Class, Template, trim_prefix};
 pub use fields::{ChannelFields, ClassFields};
 pub(crate) use fields::{check_name, check_notes};
 
-use crate::log::VOLATILE;
+use crate::log::{FIRINGS, VOLATILE};
 use crate::publish::Sender;
 use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES};
 use crate::{Error, Selection, feedback, units};
@@ -183,7 +183,7 @@ impl Catalogue {
         let is_known =
             |id: ChannelId| id == DEFAULT || channels.rows.values().any(|row| row.id == id.0);
         holdings.retain(|id, _| match *id {
-            SERVICE => false,
+            SERVICE | FIRINGS => false,
             VOLATILE => sources.iter().any(may_be_volatile),
             // Nothing says which topics a removed channel had.
             id => sources.iter().any(|row| row.id == id.0) || !is_known(id),

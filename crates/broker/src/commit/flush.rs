@@ -65,10 +65,10 @@ fn write(core: &Core, writer: &mut dyn Writer, is_forced: bool) -> bool {
         let commit = &mut *core.commit.lock();
         commit.syncing = None;
         if is_written {
-            commit.written = end.sequence;
+            commit.written = end;
         }
         if group.holds_back {
-            group.release(core, end.sequence, &mut wakers);
+            group.release(core, end.sequence, &mut commit.inbox, &mut wakers);
             commit.release_if_free(core, &mut wakers);
         }
         commit.open.is_awaited
@@ -87,7 +87,7 @@ fn undo(core: &Core, failed: Group, fault: Fault) {
         for group in &mut groups {
             commit.keys.forget(&group.keys);
             group.drop_events();
-            group.release(core, commit.end.sequence, &mut Vec::new());
+            group.release(core, commit.end.sequence, &mut commit.inbox, &mut Vec::new());
         }
         commit.syncing = None;
         commit.generation += 1;
@@ -107,19 +107,22 @@ fn undo(core: &Core, failed: Group, fault: Fault) {
 /// While changes are refused, tries whether the store takes them again.
 pub(crate) fn probe(core: &Core) {
     let mut writer = core.writer.lock();
-    let (Some(fault), end) = ({
-        let commit = core.commit.lock();
-        (commit.refusal.clone(), commit.end)
-    }) else {
-        return;
-    };
     let mut edits = Edits::default();
+    let (fault, end, outages) = {
+        let commit = core.commit.lock();
+        let Some(fault) = commit.refusal.clone() else { return };
+        (
+            fault,
+            commit.end,
+            commit.outages.with(commit.written.arrival_us, core.now_us(), &mut edits),
+        )
+    };
     edits.push(tables::COUNTERS, b"probe", Edit::Put(&vec![0; PROBE_BYTES]));
     edits.push(tables::COUNTERS, b"probe", Edit::Delete);
     if writer.commit(&[], &edits, end).is_ok() {
         {
             let commit = &mut *core.commit.lock();
-            (commit.refusal, commit.written) = (None, end.sequence);
+            (commit.refusal, commit.written, commit.outages) = (None, end, outages);
             commit.generation += 1;
         }
         drop(writer);

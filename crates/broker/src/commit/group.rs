@@ -7,6 +7,7 @@ use crate::backlog::Counts;
 use crate::log::VOLATILE;
 use crate::outbox::Outbox;
 use crate::parcel::{Hit, Parcel, Source};
+use crate::patterns::{Inbox, Sightings};
 use crate::publish::Key;
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,6 +43,7 @@ enum Step {
         entry: Arc<Entry>,
         offset_bytes: u64,
         shares: usize,
+        sightings: Sightings,
     },
     Fence(Fence),
 }
@@ -95,6 +97,7 @@ impl Group {
         &mut self,
         entry: Entry,
         offset_bytes: u64,
+        sightings: Sightings,
         shares: impl Iterator<Item = (&'a Arc<Outbox>, &'a [Hit], Counts)>,
     ) {
         let before = self.shares.len();
@@ -107,7 +110,8 @@ impl Group {
         if entry.terms.channel != VOLATILE {
             self.entries.push(Arc::clone(&entry));
         }
-        self.steps.push(Step::Events { entry, offset_bytes, shares: self.shares.len() - before });
+        let shares = self.shares.len() - before;
+        self.steps.push(Step::Events { entry, offset_bytes, shares, sightings });
     }
 
     pub fn push_fence(&mut self, fence: Fence) {
@@ -119,8 +123,14 @@ impl Group {
         self.steps.retain(|step| matches!(step, Step::Fence(_)));
     }
 
-    /// Hands the sessions its events, which are all those before the sequence `end`.
-    pub(super) fn release(&mut self, core: &Core, end: u64, wakers: &mut Vec<Waker>) {
+    /// Hands the sessions and the patterns its events, which are all those before the sequence `end`.
+    pub(super) fn release(
+        &mut self,
+        core: &Core,
+        end: u64,
+        inbox: &mut Inbox,
+        wakers: &mut Vec<Waker>,
+    ) {
         let (mut rest, mut count, mut bytes) = (&self.shares[..], 0, 0);
         for step in &self.steps {
             if let Step::Events { entry, .. } = step {
@@ -134,8 +144,11 @@ impl Group {
         core.log.release_until(end);
         for step in self.steps.drain(..) {
             match step {
-                Step::Events { shares: 0, .. } => {}
-                Step::Events { entry, offset_bytes, shares } => {
+                Step::Events { entry, offset_bytes, shares, sightings } => {
+                    wakers.extend(inbox.offer(&entry, sightings));
+                    if shares == 0 {
+                        continue;
+                    }
                     let parcel = Parcel::new(entry, Source::Live { shared: shares > 1 });
                     for share in rest.split_off(..shares).unwrap_or_default() {
                         let hits = &self.hits[share.hits.clone()];

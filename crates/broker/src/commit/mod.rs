@@ -12,14 +12,16 @@ mod ticket;
 pub(crate) use flush::{begin, flush, probe, wait};
 pub(crate) use group::{Fence, Group};
 pub(crate) use outboxes::Member;
+pub(crate) use ticket::Bell;
 pub use ticket::{Pending, Ticket};
 
+use crate::outage::Outages;
+use crate::patterns::Inbox;
 use crate::publish::KeyMemory;
 use crate::{Core, Error};
 use outboxes::Outboxes;
 use std::sync::Arc;
 use std::task::Waker;
-use ticket::Bell;
 use tidings_store::{End, Fault};
 
 /// Volatile events use sequences that the store never hears of. So each run starts this far past the
@@ -34,8 +36,8 @@ pub(crate) fn first_sequence(stored: End) -> u64 {
 pub(crate) struct Commit {
     /// The sequence that the next event gets, and the latest arrival.
     pub end: End,
-    /// What the store has of all that came before this sequence is complete.
-    pub written: u64,
+    /// What the store has of all that came before this is complete.
+    pub written: End,
     /// The size of all entries so far.
     pub offset_bytes: u64,
     pub open: Group,
@@ -48,6 +50,8 @@ pub(crate) struct Commit {
     pub generation: u64,
     pub keys: KeyMemory,
     pub outboxes: Outboxes,
+    pub inbox: Inbox,
+    pub outages: Outages,
     pub bell: Arc<Bell>,
     is_closed: bool,
 }
@@ -57,7 +61,7 @@ impl Commit {
         let bell = Arc::default();
         Self {
             end: End { sequence: first_sequence(stored), ..stored },
-            written: stored.sequence,
+            written: stored,
             offset_bytes: 0,
             open: Group::new(&bell),
             syncing: None,
@@ -65,6 +69,8 @@ impl Commit {
             generation: 0,
             keys,
             outboxes: Outboxes::default(),
+            inbox: Inbox::new(stored.arrival_us),
+            outages: Outages::default(),
             bell,
             is_closed: false,
         }
@@ -106,14 +112,14 @@ impl Commit {
     pub fn release_if_free(&mut self, core: &Core, wakers: &mut Vec<Waker>) -> bool {
         let is_free = !self.is_holding_back();
         if is_free {
-            self.open.release(core, self.end.sequence, wakers);
+            self.open.release(core, self.end.sequence, &mut self.inbox, wakers);
         }
         is_free
     }
 
     /// Whether the store must be told how far the sequences have come.
     pub fn is_far_ahead(&self) -> bool {
-        self.end.sequence - self.written > RUN_SEQUENCES / 4
+        self.end.sequence - self.written.sequence > RUN_SEQUENCES / 4
     }
 
     pub fn refuse_changes(&mut self) {

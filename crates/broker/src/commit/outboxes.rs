@@ -4,7 +4,7 @@ use crate::outbox::Outbox;
 use std::sync::Arc;
 
 /// Names one filter of one session in the index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Member {
     pub slot: u32,
     /// A subscription gets a new one each time that its filter changes.

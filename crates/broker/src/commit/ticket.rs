@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use tokio::sync::SetOnce;
 
-/// The thread that writes, if there is one.
+/// The thread that does some work, if there is one.
 pub(crate) type Bell = OnceLock<Thread>;
 
 #[derive(Debug)]

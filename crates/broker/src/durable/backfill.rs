@@ -10,7 +10,6 @@ use super::{refresh, stored};
 use crate::draft::Draft;
 use crate::gap::Gap;
 use crate::publish::DurableRun;
-use crate::start::Beginning;
 use crate::tables::{SUBSCRIPTIONS, owned_key};
 use crate::transaction::Transaction;
 use crate::{Core, Error, commit};
@@ -28,11 +27,7 @@ pub(crate) fn resume(core: &Core) -> Result<(), Error> {
     core.durables.backfills.try_lock().map_or(Ok(()), |mut names| run(core, &mut names))
 }
 
-pub(super) fn tell_of_gap(core: &Core, name: &str, beginning: Beginning) -> Result<(), Error> {
-    beginning.gap.map_or(Ok(()), |gap| queue_gap(core, name, gap))
-}
-
-fn queue_gap(core: &Core, name: &str, gap: Gap) -> Result<(), Error> {
+pub(super) fn queue_gap(core: &Core, name: &str, gap: Gap) -> Result<(), Error> {
     let queue = core.durables.open(core, name)?;
     let queued = queue.visit(core)?.run(true, |visit| {
         visit.queue_gap(gap);
@@ -87,7 +82,7 @@ fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u6
     index.change(|editor| {
         due.iter().zip(0..).try_for_each(|((_, _, definition), place)| {
             let selection = definition.fields.selection()?;
-            editor.insert(&selection.pattern, &selection.filter, place);
+            editor.insert(&selection.topic, &selection.filter, place);
             sieve = if due.len() == 1 { selection.sieve() } else { Sieve::default() };
             Ok::<_, Error>(())
         })

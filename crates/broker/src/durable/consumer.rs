@@ -63,6 +63,7 @@ impl Consumer {
     fn open(broker: &Broker, name: &str) -> Result<Self, Error> {
         let (queue, id) =
             (broker.core.durables.open(&broker.core, name)?, broker.core.take_connection());
+        queue.settings.lock().as_ref().map_or(Ok(()), |settings| settings.check_pulled(name))?;
         queue.usage.lock().consumers += 1;
         let (is_automatic, is_stream, unwritten) = Default::default();
         let (broker, window) = (broker.clone(), IN_FLIGHT_MAX);
@@ -125,6 +126,7 @@ impl Consumer {
         if visit.refusal == Some(Error::Unavailable) {
             return Err(Error::Unavailable);
         }
+        visit.settings.check_pulled(&self.queue.name)?;
         visit.run(false, |visit| {
             let taken = visit.take(appetite)?;
             if self.is_automatic
@@ -161,12 +163,6 @@ impl Drop for Consumer {
         if self.is_stream {
             self.announce(notice::LEFT);
         }
-    }
-}
-
-impl Handed {
-    fn claim(&self, subscription: u64) -> Claim {
-        Claim { subscription, lane: self.lane, sequence: self.entry.sequence + self.index as u64 }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::fields::Definition;
 use super::{backfill, stored};
+use crate::patterns::{self, Brief};
 use crate::tables::{self, SUBSCRIPTIONS};
 use crate::{Core, Error, Selection};
 use hashbrown::HashMap;
@@ -37,8 +38,8 @@ impl Directory {
             for (id, update) in updates.iter_mut() {
                 let member = *id | DURABLE;
                 let (new, old) = match update {
-                    Some((name, Selection { pattern, filter })) => {
-                        let term = editor.insert(pattern, filter, member);
+                    Some((name, selection)) => {
+                        let term = editor.insert(&selection.topic, &selection.filter, member);
                         (Some(term), self.members.insert(*id, (term, std::mem::take(name))))
                     }
                     None => (None, self.members.remove(id)),
@@ -58,14 +59,20 @@ impl Directory {
 pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Error> {
     for some in changed.chunks(TOGETHER_MAX) {
         let (mut directory, mut updates) = (core.durables.directory.lock(), Vec::new());
+        let mut briefs = Vec::new();
         for (name, id) in some {
             let definition = stored(core, name)?.filter(|definition| definition.id == *id);
             core.durables.follow(*id, definition.as_ref())?;
-            let selection =
-                definition.map(|definition| definition.fields.selection()).transpose()?;
+            let republishes = definition.as_ref().is_some_and(|it| it.fields.to.is_some());
+            core.durables.republishers.follow(*id, republishes.then_some(name));
+            let selection = definition.as_ref().map(|it| it.fields.selection()).transpose()?;
+            let brief =
+                definition.zip(selection.as_ref()).and_then(|(it, own)| it.brief(name, own));
+            briefs.push((*id, brief));
             updates.push((*id, selection.map(|selection| (name[..].into(), selection))));
         }
         directory.apply(core, &mut updates);
+        patterns::follow(core, briefs)?;
     }
     Ok(())
 }
@@ -75,6 +82,7 @@ struct Loaded {
     id: u64,
     name: String,
     selection: Selection,
+    brief: Option<Box<Brief>>,
     term: Option<TermId>,
 }
 
@@ -85,12 +93,12 @@ fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Loaded>, Error> {
         if definition.backfill.is_some() {
             core.durables.backfills.lock().push(name.clone());
         }
-        Ok(Loaded {
-            id: definition.id,
-            name,
-            selection: definition.fields.selection()?,
-            term: None,
-        })
+        if definition.fields.to.is_some() {
+            core.durables.republishers.follow(definition.id, Some(&name));
+        }
+        let selection = definition.fields.selection()?;
+        let brief = definition.brief(&name, &selection).map(Box::new);
+        Ok(Loaded { id: definition.id, name, selection, brief, term: None })
     };
     rows.into_iter().map(read).collect()
 }
@@ -116,22 +124,24 @@ pub(crate) fn load(core: &Core) -> Result<(), Error> {
         indexed.iter().for_each(list);
         core.metrics.durables.set(members.len() as i64);
     };
-    std::thread::scope(move |scope| {
+    let briefs = std::thread::scope(move |scope| {
         scope.spawn(read);
+        let mut briefs = Vec::new();
         for page in parsed {
             let mut page = page?;
             core.index.change(|editor| {
                 for Loaded { id, selection, term, .. } in &mut page {
-                    *term =
-                        Some(editor.insert(&selection.pattern, &selection.filter, *id | DURABLE));
+                    *term = Some(editor.insert(&selection.topic, &selection.filter, *id | DURABLE));
                 }
             });
+            briefs.extend(page.iter_mut().filter_map(|one| one.brief.take()).map(|brief| *brief));
             // The other thread ends only after this one has.
             let _ = to_list.send(page);
         }
         drop(to_list);
-        Ok::<_, Error>(())
+        Ok::<_, Error>(briefs)
     })?;
+    patterns::load(core, briefs)?;
     // On a disk that takes no changes, the upkeep goes on with this once it does.
     backfill::resume(core)
         .or_else(|error| if core.commit.lock().is_refusing() { Ok(()) } else { Err(error) })

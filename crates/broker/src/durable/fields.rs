@@ -1,10 +1,12 @@
 //! What a durable subscription is: as its owner gives it, as it is stored, and as the queue obeys it.
 
 use crate::catalogue::check_notes;
-use crate::{Error, Selection, units};
+use crate::patterns::{Brief, Course};
+use crate::{Error, PatternOptions, Selection, units};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tidings_event::topic;
-use tidings_filter::{Expr, Path, Root};
+use tidings_filter::{Path, Root};
 
 /// With a dead-letter topic and no limit of its own.
 const DELIVERIES_MAX: u32 = 5;
@@ -21,6 +23,20 @@ pub struct SubscriptionFields {
     /// Never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Vec<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_keys: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ack_timeout: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +67,8 @@ pub enum Order {
 /// The fields that a queue goes by.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Rules {
+    /// The topic that it republishes on.
+    pub to: Option<String>,
     pub ack_timeout_us: i64,
     pub deliveries_max: u32,
     pub dead_letter: Option<String>,
@@ -60,38 +78,63 @@ pub(super) struct Rules {
 }
 
 fn key_path(text: &str) -> Result<Path, Error> {
-    match tidings_filter::parse(&format!("EXISTS {text}")) {
-        Ok(Expr::Exists(path)) if !path.is_of_state() => Ok(path),
-        _ => Err(Error::Request(format!(
+    tidings_filter::parse_field(text).ok_or_else(|| {
+        Error::Request(format!(
             "`key` must name one field or attribute, such as `customer.id` or `@subject`, not {}",
             units::quoted(text)
-        ))),
-    }
+        ))
+    })
+}
+
+fn destination(to: &str) -> Result<String, Error> {
+    let Some(name) = to.strip_prefix("topic:") else {
+        return Err(Error::Request(format!(
+            "`to` must be a topic, as in `topic:alerts/unpaid`, not {}; this version sends nowhere else",
+            units::quoted(to)
+        )));
+    };
+    Ok(topic::check(name).map(|()| name.into())?)
 }
 
 impl SubscriptionFields {
     pub const ACK_TIMEOUT: &str = "30s";
     /// Fields of the published interface that this version doesn't have.
-    pub const LACKING: [&str; 10] = [
-        "to", "secret", "template", "subject", "headers", "digest", "throttle", "quiet",
-        "resolved", "repeat",
-    ];
+    pub const LACKING: [&str; 7] =
+        ["secret", "template", "subject", "headers", "digest", "throttle", "quiet"];
 
     /// Whether this can be a `key`.
     pub fn is_key(text: &str) -> bool {
         key_path(text).is_ok()
     }
 
+    /// Refuses what no broker would take.
+    pub fn check(&self) -> Result<(), Error> {
+        self.selection().and(self.rules()).map(drop)
+    }
+
     pub(super) fn selection(&self) -> Result<Selection, Error> {
-        Selection::default().with(
-            self.topic.as_deref(),
-            self.filter.as_deref(),
-            self.dialect.as_deref(),
-        )
+        let (topic, filter) = (self.topic.as_deref(), self.filter.as_deref());
+        Selection::default().with_options(topic, filter, self.dialect.as_deref(), self.options())
+    }
+
+    fn options(&self) -> PatternOptions {
+        PatternOptions {
+            resolved: self.resolved,
+            repeat: self.repeat.clone(),
+            expect: self.expect.clone(),
+            time: self.time.clone(),
+            tolerance: self.tolerance.clone(),
+            max_keys: self.max_keys,
+        }
     }
 
     pub(super) fn selects_as(&self, other: &Self) -> bool {
-        (&self.topic, &self.filter, &self.dialect) == (&other.topic, &other.filter, &other.dialect)
+        let parts = |fields: &'_ Self| {
+            let (topic, dialect) = (fields.topic.as_deref(), fields.dialect.as_deref());
+            let (topic, dialect) = (topic.unwrap_or("**"), dialect.unwrap_or("tidings"));
+            (topic.to_owned(), fields.filter.clone(), dialect.to_owned(), fields.time.clone())
+        };
+        parts(self) == parts(other)
     }
 
     pub(super) fn rules(&self) -> Result<Rules, Error> {
@@ -104,6 +147,7 @@ impl SubscriptionFields {
         let usual_key =
             || Ok(Path { root: Root::Attribute("partitionkey".into()), steps: Vec::new() });
         Ok(Rules {
+            to: self.to.as_deref().map(destination).transpose()?,
             ack_timeout_us: units::duration_us(
                 "ack_timeout",
                 self.ack_timeout.as_deref().unwrap_or(Self::ACK_TIMEOUT),
@@ -145,7 +189,26 @@ pub(super) struct Definition {
     /// When its lease is next looked at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_due_us: Option<i64>,
+    /// Where its pattern started, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub course: Option<Box<Course>>,
     pub fields: SubscriptionFields,
+}
+
+impl Definition {
+    /// `selection` is that of its fields.
+    pub fn brief(&self, name: &str, selection: &Selection) -> Option<Brief> {
+        let (course, rule) = (Course::clone(self.course.as_ref()?), selection.rule()?.clone());
+        let Self { id, created_us, .. } = *self;
+        Some(Brief {
+            id,
+            name: name.into(),
+            created_us,
+            course,
+            selection: selection.clone(),
+            rule,
+        })
+    }
 }
 
 /// What a queue has come to. It is written with each mark that settles events.

@@ -100,15 +100,11 @@ fn key_of(entry: &Entry, index: usize, rules: &Rules, document: &mut Document) -
     let body = if rules.key.root == Root::Body { document.read(&event, None) } else { None };
     let view = View::new(event, Some(entry.stamp().offset(index as u64)), body);
     let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(text) | 1;
-    let mut key = None;
-    let met_array = Scope::of(&view).values(&rules.key, &mut |value| {
-        key = match value {
-            Scalar::Text(text) | Scalar::Untyped(text) => Some(hash(text)),
-            Scalar::Number(number) => Some(hash(&number.to_string())),
-            Scalar::Bool(holds) => Some(hash(&holds.to_string())),
-            _ => None,
-        };
-        true
-    });
-    key.filter(|_| !met_array).and_then(KeyHash::new)
+    let key = match Scope::of(&view).single(&rules.key)? {
+        Scalar::Text(text) | Scalar::Untyped(text) => hash(text),
+        Scalar::Number(number) => hash(&number.to_string()),
+        Scalar::Bool(holds) => hash(&holds.to_string()),
+        _ => return None,
+    };
+    KeyHash::new(key)
 }

@@ -9,7 +9,11 @@ use crate::receipt::{self, Reply};
 use crate::{Error, feedback, notice};
 use serde_json::json;
 use tidings_event::{AttributeKind, Batch, EventBuf, View};
+use tidings_pattern::TRAIL;
 use tidings_store::Entry;
+
+/// The reason for giving up an event that has come round again.
+pub(super) const CYCLE: &str = "cycle";
 
 impl Visit<'_> {
     /// Tells the event's publisher, if it asked.
@@ -41,10 +45,7 @@ impl Visit<'_> {
         if let Some(topic) =
             self.settings.rules.dead_letter.as_ref().filter(|_| deaths < DEATHS_MAX)
         {
-            let mut letter = EventBuf { topic: topic.clone(), ..view.event().into() };
-            for name in ["id", "source", "time"] {
-                letter.attributes.set_text(name, view.attribute(name).unwrap_or_default());
-            }
+            let mut letter = copy_for(topic, entry, index);
             for name in [EXPIRY, receipt::ATTRIBUTE] {
                 letter.attributes.remove(name);
             }
@@ -62,15 +63,33 @@ impl Visit<'_> {
             batch.push_trusted(letter.as_event());
             self.transaction.add(batch, self.as_producer());
         }
-        let data = json!({
+        let mut data = json!({
             "subscription": name, "reason": reason, "deliveries": deliveries,
             "id": view.attribute("id"), "topic": view.event().topic, "position": self.core.position(sequence),
         });
+        if let Some(trail) = view.attribute(TRAIL).filter(|_| reason == CYCLE) {
+            data["path"] = trail.split('/').chain([&**name]).collect();
+            tracing::warn!(
+                subscription = name,
+                trail,
+                "an event came round again, and was given up"
+            );
+        }
         let notice =
             notice::one(&format!("$tidings/dead-letters/{name}"), "tidings.dead_letter", &data);
         self.transaction.add(notice, self.as_producer());
         Ok(())
     }
+}
+
+/// An event for another topic, with the id, source and time that it has here.
+pub(super) fn copy_for(topic: &str, entry: &Entry, index: usize) -> EventBuf {
+    let view = view(entry, index);
+    let mut copy = EventBuf { topic: topic.into(), ..view.event().into() };
+    for name in ["id", "source", "time"] {
+        copy.attributes.set_text(name, view.attribute(name).unwrap_or_default());
+    }
+    copy
 }
 
 /// The envelope of one event of an entry.

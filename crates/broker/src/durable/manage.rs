@@ -6,9 +6,10 @@ use super::row::{self, LANES, RowKey};
 use super::{SubscriptionFields, backfill, missing, refresh, stored};
 use crate::catalogue::check_name;
 use crate::draft::Draft;
+use crate::gap::Gap;
 use crate::limits::{DURABLES_MAX, PUT_TOGETHER_MAX};
+use crate::patterns::{self, Course};
 use crate::publish::Sender;
-use crate::start::Beginning;
 use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS, owned_key};
 use crate::timers::{Kind, Timer};
 use crate::{Broker, Core, Error, Selection, Start, notice, units};
@@ -16,6 +17,7 @@ use hashbrown::HashSet;
 use serde::Serialize;
 use serde_json::json;
 use tidings_event::Invalid;
+use tidings_pattern::Totals;
 
 /// A subscription's fields, and how it is doing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -32,7 +34,11 @@ pub struct Subscription {
     pub given_up: u64,
     pub expired: u64,
     pub missed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<Totals>,
 }
+
+const COURSES: &str = "courses";
 
 fn lease_timer(name: &str, due_us: i64) -> Timer<'_> {
     Timer::lease(Kind::SubscriptionLease, name, due_us)
@@ -45,26 +51,50 @@ fn tell(core: &Core, name: &str, id: u64, what: &str) {
     notice::offer(core, &topic, &kind, sender, || json!({"subscription": name}));
 }
 
-fn beginning(core: &Core, from: &str, selection: &Selection) -> Result<Option<Beginning>, Error> {
-    match from.parse()? {
-        Start::State => Err(Error::Request(
-            "a durable subscription can't start from `state`; make it from `now`, and then read the state".into(),
-        )),
-        start => start.locate(core, selection),
+/// What a subscription is to have from before now.
+#[derive(Debug, Default)]
+struct Past {
+    /// For a filter, the first sequence to look through.
+    backfill: Option<u64>,
+    course: Option<Box<Course>>,
+    gap: Option<Gap>,
+}
+
+impl Past {
+    fn of(core: &Core, from: &str, selection: &Selection) -> Result<Self, Error> {
+        let refuse = |detail: &str| Err(Error::Request(detail.into()));
+        match from.parse()? {
+            Start::State => refuse(
+                "a durable subscription can't start from `state`; make it from `now`, and then read the state",
+            ),
+            Start::Fired { .. } => refuse(
+                "a durable subscription can't start from the position of a stream's firing; give a time",
+            ),
+            start if selection.rule().is_some() => {
+                let (course, gap) = Course::past(core, selection, start)?.unzip();
+                Ok(Self { backfill: None, course: course.map(Box::new), gap: gap.flatten() })
+            }
+            start => Ok(start.locate(core, selection)?.map_or_else(Self::default, |beginning| {
+                Self { backfill: Some(beginning.sequence), course: None, gap: beginning.gap }
+            })),
+        }
     }
 }
 
-/// What a subscription that is being put needs beside its fields, which this checks.
-fn check(
-    core: &Core,
-    name: &str,
-    fields: &mut SubscriptionFields,
-) -> Result<(Option<Beginning>, Option<i64>), Error> {
+/// What a subscription that is being put needs beside its fields.
+#[derive(Debug)]
+struct Checked {
+    past: Past,
+    lease_us: Option<i64>,
+    has_pattern: bool,
+}
+
+fn check(core: &Core, name: &str, fields: &mut SubscriptionFields) -> Result<Checked, Error> {
     check_name(name)?;
     let (selection, rules) = (fields.selection()?, fields.rules()?);
-    let beginning =
-        fields.from.take().map_or(Ok(None), |from| beginning(core, &from, &selection))?;
-    Ok((beginning, rules.lease_us))
+    let past = fields.from.take().map(|from| Past::of(core, &from, &selection)).transpose()?;
+    let has_pattern = selection.rule().is_some();
+    Ok(Checked { past: past.unwrap_or_default(), lease_us: rules.lease_us, has_pattern })
 }
 
 fn remove(draft: &mut Draft<'_>, name: &str, definition: &Definition) {
@@ -123,25 +153,45 @@ impl Broker {
     fn put_checked(
         &self,
         all: Vec<(String, SubscriptionFields)>,
-        checked: &[(Option<Beginning>, Option<i64>)],
+        checked: &[Checked],
     ) -> Result<(), Error> {
         let core = &*self.core;
-        let has_past = checked.iter().any(|(beginning, _)| beginning.is_some());
+        let has_past = checked.iter().any(|one| one.past.backfill.is_some());
         let mut backfills = has_past.then(|| core.durables.backfills.lock());
         let mut draft = Draft::begin(core)?;
         let mut ids = draft.take_ids("subscriptions", all.len() as u64)?..;
+        let patterns = checked.iter().filter(|one| one.has_pattern).count();
+        let mut courses = draft.take_ids(COURSES, patterns as u64)?..;
         let (mut changed, mut are_new) = (Vec::new(), Vec::new());
-        for ((name, fields), (beginning, lease_us)) in all.into_iter().zip(checked) {
+        for ((name, fields), Checked { past, lease_us, has_pattern }) in
+            all.into_iter().zip(checked)
+        {
             let old: Option<Definition> = draft.get(SUBSCRIPTIONS, &owned_key(&name))?;
             are_new.push(old.is_none());
+            let mut course = |past: Option<&Course>| {
+                let mut course =
+                    past.cloned().unwrap_or(Course::present(draft.sequence, draft.now_us()));
+                course.number = has_pattern.then(|| courses.next())??;
+                Some(Box::new(course))
+            };
             let mut definition = match old {
                 Some(old) if old.fields.selects_as(&fields) => Definition { fields, ..old },
-                Some(old) => Definition { fields, since: draft.sequence, ..old },
+                Some(old) => {
+                    Definition { fields, since: draft.sequence, course: course(None), ..old }
+                }
                 None => {
-                    let (id, backfill) =
-                        (ids.next().unwrap_or(0), beginning.map(|from| from.sequence));
+                    let (id, backfill) = (ids.next().unwrap_or(0), past.backfill);
                     let (created_us, since) = (draft.now_us(), backfill.unwrap_or(draft.sequence));
-                    Definition { id, created_us, backfill, since, fields, ..Definition::default() }
+                    let course = course(past.course.as_deref());
+                    Definition {
+                        id,
+                        created_us,
+                        backfill,
+                        since,
+                        course,
+                        fields,
+                        ..Definition::default()
+                    }
                 }
             };
             definition
@@ -164,17 +214,21 @@ impl Broker {
         }
         draft.write()?;
         refresh(core, &changed)?;
-        for (((name, id), is_new), (beginning, _)) in changed.into_iter().zip(are_new).zip(checked)
+        let mut replaying = Vec::new();
+        for (((name, id), is_new), Checked { past, .. }) in
+            changed.into_iter().zip(are_new).zip(checked)
         {
             tell(core, &name, id, if is_new { "created" } else { "changed" });
-            if let Some((backfills, beginning)) =
-                backfills.as_mut().zip(beginning.filter(|_| is_new))
-            {
-                backfills.push(name.clone());
-                backfill::tell_of_gap(core, &name, beginning)?;
+            if is_new {
+                replaying.extend(past.course.as_ref().map(|_| id));
+                if let Some(backfills) = backfills.as_mut().filter(|_| past.backfill.is_some()) {
+                    backfills.push(name.clone());
+                }
+                past.gap.map_or(Ok(()), |gap| backfill::queue_gap(core, &name, gap))?;
             }
         }
-        backfills.map_or(Ok(()), |mut names| backfill::run(core, &mut names))
+        backfills.map_or(Ok(()), |mut names| backfill::run(core, &mut names))?;
+        if replaying.is_empty() { Ok(()) } else { patterns::catch_up_with(core, &replaying) }
     }
 
     /// Changes a subscription's row, or removes it if `change` gives `None`, and puts that in force.
@@ -182,12 +236,12 @@ impl Broker {
         &self,
         name: &str,
         what: &str,
-        change: impl FnOnce(Definition) -> Option<Definition>,
+        change: impl FnOnce(Definition, &mut Draft<'_>) -> Result<Option<Definition>, Error>,
     ) -> Result<(), Error> {
         let mut draft = Draft::begin(&self.core)?;
         let old: Definition =
             draft.get(SUBSCRIPTIONS, &owned_key(name))?.ok_or_else(|| missing(name))?;
-        match change(old.clone()) {
+        match change(old.clone(), &mut draft)? {
             Some(new) => draft.put(SUBSCRIPTIONS, &owned_key(name), &new),
             None => remove(&mut draft, name, &old),
         }
@@ -198,27 +252,40 @@ impl Broker {
     }
 
     pub fn delete_subscription(&self, name: &str) -> Result<(), Error> {
-        self.edit_subscription(name, "removed", |_| None)
+        self.edit_subscription(name, "removed", |_, _| Ok(None))
     }
 
     pub fn pause_subscription(&self, name: &str, paused: bool) -> Result<(), Error> {
         let what = if paused { "paused" } else { "resumed" };
-        self.edit_subscription(name, what, |old| Some(Definition { paused, ..old }))
+        self.edit_subscription(name, what, |old, _| Ok(Some(Definition { paused, ..old })))
     }
 
-    /// Makes each kept event that matches, from `from` on, pending again.
+    /// Makes each kept event that matches, from `from` on, pending again. A pattern starts afresh there.
     pub fn rewind_subscription(&self, name: &str, from: &str) -> Result<(), Error> {
         let core = &*self.core;
-        let selection = stored(core, name)?.ok_or_else(|| missing(name))?.fields.selection()?;
-        let Some(beginning) = beginning(core, from, &selection)? else { return Ok(()) };
-        let mut backfills = core.durables.backfills.lock();
-        self.edit_subscription(name, "rewound", |old| {
-            let first = beginning.sequence.min(old.backfill.unwrap_or(u64::MAX));
-            Some(Definition { backfill: Some(first), since: old.since.min(first), ..old })
+        let known = stored(core, name)?.ok_or_else(|| missing(name))?;
+        let Past { backfill, course, gap } = Past::of(core, from, &known.fields.selection()?)?;
+        if backfill.is_none() && course.is_none() {
+            return Ok(());
+        }
+        let mut backfills = backfill.map(|_| core.durables.backfills.lock());
+        self.edit_subscription(name, "rewound", |mut new, draft| {
+            if let Some(first) = backfill {
+                let first = first.min(new.backfill.unwrap_or(u64::MAX));
+                (new.backfill, new.since) = (Some(first), new.since.min(first));
+            }
+            if let Some((own, mut course)) = new.course.as_mut().zip(course) {
+                course.number = draft.take_ids(COURSES, 1)?;
+                *own = course;
+            }
+            Ok(Some(new))
         })?;
-        backfills.push(name.into());
-        backfill::tell_of_gap(core, name, beginning)?;
-        backfill::run(core, &mut backfills)
+        backfills.iter_mut().for_each(|names| names.push(name.into()));
+        gap.map_or(Ok(()), |gap| backfill::queue_gap(core, name, gap))?;
+        match backfills {
+            Some(mut names) => backfill::run(core, &mut names),
+            None => patterns::catch_up_with(core, &[known.id]),
+        }
     }
 
     pub fn subscription(&self, name: &str) -> Result<Subscription, Error> {
@@ -245,7 +312,9 @@ impl Broker {
         name: String,
         definition: Definition,
     ) -> Result<Subscription, Error> {
-        let (core, Definition { id, created_us, paused, fields, .. }) = (&*self.core, definition);
+        let (core, Definition { id, created_us, paused, fields, course, .. }) =
+            (&*self.core, definition);
+        let pattern = course.map_or(Ok(None), |_| patterns::totals(core, id))?;
         let queue = core.durables.in_use(id);
         queue.iter().for_each(|queue| queue.wait_until_written(core));
         let (in_flight, consumers) =
@@ -290,6 +359,7 @@ impl Broker {
             given_up,
             expired,
             missed,
+            pattern,
         })
     }
 }

@@ -13,7 +13,9 @@ mod lane;
 mod letters;
 mod manage;
 mod queue;
+mod republish;
 pub(crate) mod row;
+mod seen;
 mod settle;
 mod sweep;
 mod take;
@@ -25,6 +27,7 @@ pub(crate) use directory::{id_of, load, refresh};
 pub use fields::{Order, SubscriptionFields};
 pub use manage::Subscription;
 pub(crate) use manage::lapse;
+pub(crate) use republish::work as republish;
 pub use settle::{Acknowledged, Nack};
 pub(crate) use sweep::Sweeper;
 pub use why::{Fate, Verdict};
@@ -47,6 +50,7 @@ pub(crate) struct Durables {
     alarms: Mutex<BTreeSet<(i64, u64)>>,
     /// The names of those whose past is still to be looked through. Whoever holds it does that.
     backfills: Mutex<Vec<String>>,
+    pub republishers: republish::Republishers,
 }
 
 #[derive(Debug, Default)]
@@ -74,6 +78,10 @@ fn missing(name: &str) -> Error {
 /// A definition as it has been written.
 fn stored(core: &Core, name: &str) -> Result<Option<Definition>, Error> {
     tables::get(&*core.tables, SUBSCRIPTIONS, &owned_key(name))
+}
+
+pub(crate) fn id_named(core: &Core, name: &str) -> Result<u64, Error> {
+    Ok(stored(core, name)?.ok_or_else(|| missing(name))?.id)
 }
 
 impl Durables {
@@ -118,22 +126,26 @@ impl Durables {
 
     /// Called once the edits are written and their events released.
     pub fn wake_edited(&self, edits: &Edits) {
+        let added = || {
+            let queued = edits.iter().filter(|(table, ..)| *table == QUEUES);
+            queued.filter_map(|(_, key, edit)| row::added_to(key, edit))
+        };
         let in_use = self.in_use.read();
-        if in_use.by_id.is_empty() {
-            return;
-        }
-        let queued = edits.iter().filter(|(table, ..)| *table == QUEUES);
-        for row in queued.filter_map(|(_, key, edit)| row::added_to(key, edit)) {
+        for row in (!in_use.by_id.is_empty()).then(added).into_iter().flatten() {
             in_use
                 .by_id
                 .get(&row.subscription)
                 .iter()
                 .for_each(|queue| queue.note_arrival(row.lane));
         }
+        if !self.republishers.is_empty() {
+            self.republishers.wake(added().map(|row| row.subscription));
+        }
     }
 
     pub fn wake_all(&self) {
         self.in_use.read().by_id.values().for_each(|queue| queue.changed.notify_waiters());
+        self.republishers.wake_all();
     }
 }
 

@@ -11,7 +11,7 @@ use super::row::{LANES, Marker, RowKey};
 use crate::tables::{self, QUEUES};
 use crate::transaction::{Staged, Transaction};
 use crate::turns::Turns;
-use crate::{Core, Error, Ticket, commit};
+use crate::{Core, Error, Ticket, commit, units};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::atomic::{AtomicU8, Ordering};
 use tidings_store::Edit;
@@ -49,6 +49,16 @@ impl Settings {
             rules: definition.fields.rules()?,
             is_held: definition.paused || is_backfilling,
             is_backfilling,
+        })
+    }
+
+    /// Refuses a consumer if the subscription has no use for one.
+    pub fn check_pulled(&self, name: &str) -> Result<(), Error> {
+        self.rules.to.as_ref().map_or(Ok(()), |topic| {
+            Err(Error::Conflict(format!(
+                "the subscription {} republishes its events, and has none to hand out; subscribe to `{topic}`",
+                units::quoted(name)
+            )))
         })
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Sweeper {
 impl Sweeper {
     pub fn step(&mut self, core: &Core) -> Result<(), Error> {
         // The rows of events before this are complete, so nothing is on its way to one that is deleted.
-        let written = core.commit.lock().written;
+        let written = core.commit.lock().written.sequence;
         let (floors, steady_us) = (core.log.floors(), core.clock.steady_us());
         let Some(removals) = core.durables.directory.try_lock().map(|directory| directory.removals)
         else {
@@ -69,6 +69,7 @@ impl Sweeper {
                     visit.bring_back_overdue()?;
                     dead.iter().try_fold(true, |all, key| Ok(visit.sweep(*key, &floors)? && all))
                 })?;
+                core.durables.republishers.wake([id]);
                 self.seen.take_if(|_| !are_gone);
             }
         }

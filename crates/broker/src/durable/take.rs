@@ -4,12 +4,12 @@ use super::fields::Order;
 use super::lane::{Flight, Item, Rank};
 use super::queue::Visit;
 use super::row::{self, LANES, Mark, NOTICES, RowKey, SPAN};
+use crate::Error;
 use crate::gap::{self, Gap};
 use crate::limits::{DEADLINES_AHEAD_MAX, IN_FLIGHT_MAX, KEYS_AHEAD_MAX};
 use crate::log::Reader;
-use crate::publish::Sender;
+use crate::receipt::Claim;
 use crate::tables::{self, QUEUES};
-use crate::{Error, notice};
 use std::ops::Bound;
 use std::sync::Arc;
 use tidings_event::body::Document;
@@ -35,6 +35,12 @@ pub(super) struct Handed {
     pub index: usize,
     pub lane: u8,
     pub deliveries: u32,
+}
+
+impl Handed {
+    pub fn claim(&self, subscription: u64) -> Claim {
+        Claim { subscription, lane: self.lane, sequence: self.entry.sequence + self.index as u64 }
+    }
 }
 
 #[derive(Debug)]
@@ -145,10 +151,7 @@ impl<'a> Visit<'a> {
     }
 
     pub fn queue_gap(&mut self, gap: Gap) {
-        let mut data = gap.data();
-        data["subscription"] = self.queue.name.clone().into();
-        let sender = Sender { is_for_producer: true, ..self.as_producer() };
-        self.transaction.add(notice::one(gap::TOPIC, gap::TYPE, &data), sender);
+        gap::queue(&mut self.transaction, self.queue.id, &self.queue.name, gap.data());
     }
 
     /// The lane's first ready event after `rank` that the consumer may have.
@@ -193,7 +196,7 @@ impl<'a> Visit<'a> {
     fn read_more(&mut self, number: u8, search: &mut Search<'a>) -> Result<(), Error> {
         /// Each event is read to learn its key, so a row of large ones is taken in pieces.
         const BYTES_MAX: usize = 4 << 20;
-        let written = self.core.commit.lock().written;
+        let written = self.core.commit.lock().written.sequence;
         // The store may show rows a moment before their events are released.
         let (released, floors) = (self.core.log.released(), self.core.log.floors());
         let lane = &mut self.front.lanes[usize::from(number)];

@@ -2,8 +2,9 @@
 
 use super::fields::Definition;
 use super::row::{self, Mark, NOTICES, Record, RowKey};
-use super::{missing, stored};
-use crate::{Broker, Core, Error, Events, Selection, commit, feedback, units};
+use super::{missing, seen, stored};
+use crate::log::FIRINGS;
+use crate::{Broker, Core, Error, Events, Selection, Standing, commit, feedback, units};
 use serde::Serialize;
 use std::sync::Arc;
 use tidings_event::View;
@@ -24,6 +25,7 @@ pub enum Fate {
     Filtered,
     Earlier,
     Own,
+    Seen,
     NotMatched,
     Scheduled,
 }
@@ -37,10 +39,12 @@ pub struct Verdict {
     pub deliveries: Option<u32>,
     pub at: Option<String>,
     pub explanation: Option<Explanation>,
+    /// Where a pattern stands for each key of an event that it took.
+    pub keys: Vec<Standing>,
 }
 
 impl Verdict {
-    fn new(fate: Fate, detail: impl Into<String>) -> Self {
+    pub(super) fn new(fate: Fate, detail: impl Into<String>) -> Self {
         Self {
             event: Events::default(),
             fate,
@@ -48,6 +52,7 @@ impl Verdict {
             deliveries: None,
             at: None,
             explanation: None,
+            keys: Vec::new(),
         }
     }
 }
@@ -88,7 +93,7 @@ fn search(
 ) -> Result<Option<Found>, Error> {
     let sieve = Sieve { attributes: vec![("id".into(), vec![id.into()])], ..Sieve::default() };
     let mut best: Option<(u8, Found)> = None;
-    for page in core.log.pages(1..core.log.released(), &sieve) {
+    for page in core.log.pages_with_firings(1..core.log.released(), &sieve) {
         for entry in page?.entries {
             for index in places_of(&entry, id) {
                 let (sequence, topic) =
@@ -100,9 +105,10 @@ fn search(
                     queued = queued.or(row::find(&records, sequence).map(|record| (lane, record)));
                 }
                 let concern =
-                    if queued.is_some() { 2 } else { u8::from(selection.pattern.matches(topic)) };
-                // Feedback is for its publisher alone.
-                let is_secret = concern == 0 && topic.starts_with(feedback::ROOT);
+                    if queued.is_some() { 2 } else { u8::from(selection.topic.matches(topic)) };
+                // Feedback is for its publisher alone, and a firing for its subscription.
+                let is_secret = concern == 0 && topic.starts_with(feedback::ROOT)
+                    || concern < 2 && entry.terms.channel == FIRINGS;
                 if !is_secret && best.as_ref().is_none_or(|(most, _)| concern >= *most) {
                     best = Some((concern, Found { entry: Arc::clone(&entry), index, queued }));
                 }
@@ -135,7 +141,7 @@ impl Broker {
         })?;
         let mut verdict = match queued {
             Some((lane, record)) => of_queued(core, &definition, &entry, lane, record),
-            None => of_passed_over(core, &definition, &selection, &entry, index),
+            None => of_passed_over(core, (name, &definition), &selection, &entry, index)?,
         };
         verdict.event.push_one(&entry, index);
         Ok(verdict)
@@ -193,7 +199,7 @@ fn of_queued(
 }
 
 /// The reason of the first condition that keeps the whole from being true.
-fn first_reason(explanation: &Explanation) -> Option<&str> {
+pub(super) fn first_reason(explanation: &Explanation) -> Option<&str> {
     let failed =
         explanation.parts.iter().filter(|part| part.truth != Truth::True).find_map(first_reason);
     Some(&*explanation.reason).filter(|reason| !reason.is_empty()).or(failed)
@@ -201,30 +207,47 @@ fn first_reason(explanation: &Explanation) -> Option<&str> {
 
 fn of_passed_over(
     core: &Core,
-    definition: &Definition,
+    (name, definition): (&str, &Definition),
     selection: &Selection,
     entry: &Entry,
     index: usize,
-) -> Verdict {
-    let (event, stamp, pattern) =
-        (entry.batch.event(index), entry.stamp().offset(index as u64), &selection.pattern);
-    if !pattern.matches(event.topic) {
-        let detail = format!("its topic is `{}`, which `{pattern}` doesn't select", event.topic);
-        return Verdict::new(Fate::OtherTopic, detail);
+) -> Result<Verdict, Error> {
+    let (event, stamp, topic) =
+        (entry.batch.event(index), entry.stamp().offset(index as u64), &selection.topic);
+    if !topic.matches(event.topic) {
+        let detail = format!("its topic is `{}`, which `{topic}` doesn't select", event.topic);
+        return Ok(Verdict::new(Fate::OtherTopic, detail));
     }
     let mut document = Document::default();
     let view =
         View::new(event, Some(stamp), document.read(&event, None)).with_states(&*core.states);
+    let is_own = entry.terms.producer == Some(definition.id);
+    let own =
+        || Verdict::new(Fate::Own, "the subscription published it itself, and so doesn't get it");
+    if let Some((rule, course)) = selection.rule().zip(definition.course.as_ref()) {
+        let sighting = match seen::sighting(rule, &view, entry.arrival_us) {
+            Ok(sighting) => sighting,
+            Err(verdict) => return Ok(*verdict),
+        };
+        return match stamp.sequence < course.sequence {
+            _ if is_own => Ok(own()),
+            true => Ok(Verdict::new(
+                Fate::Earlier,
+                "it came before the subscription had this pattern; rewind the subscription to show it",
+            )),
+            false => seen::verdict(core, name, rule, &sighting),
+        };
+    }
     let explanation = explain(&selection.filter, &view);
-    if explanation.truth != Truth::True {
+    Ok(if explanation.truth != Truth::True {
         let detail = first_reason(&explanation)
             .map_or("it fails the filter".into(), |why| format!("it fails the filter: {why}"));
         let caveat =
             if selection.filter.reads_state() { ", by the state as it is now" } else { "" };
         let detail = detail + caveat;
         Verdict { explanation: Some(explanation), ..Verdict::new(Fate::Filtered, detail) }
-    } else if entry.terms.producer == Some(definition.id) {
-        Verdict::new(Fate::Own, "the subscription published it itself, and so doesn't get it")
+    } else if is_own {
+        own()
     } else if stamp.sequence >= definition.since && selection.filter.reads_state() {
         Verdict::new(
             Fate::NotMatched,
@@ -235,5 +258,5 @@ fn of_passed_over(
             Fate::Earlier,
             "it came before the subscription had this filter; rewind the subscription to get it",
         )
-    }
+    })
 }

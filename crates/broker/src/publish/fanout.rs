@@ -2,11 +2,14 @@
 //! each one's queue is touched once for all of a part.
 
 use super::{Part, Reach};
+use crate::Core;
 use crate::backlog::Counts;
 use crate::commit::Member;
 use crate::durable::{self, row};
-use crate::limits::{DURABLE_RUNS_MAX, HITS_MAX};
+use crate::limits::{DURABLE_RUNS_MAX, HITS_MAX, INBOX_BYTES_MAX};
+use crate::log::FIRINGS;
 use crate::parcel::Hit;
+use crate::patterns::{self, Sightings, Spotter};
 use hashbrown::HashMap;
 use std::ops::Range;
 use std::task::Waker;
@@ -41,8 +44,8 @@ pub(crate) struct Fanout {
     slots: Vec<u32>,
     /// By durable subscription, its latest run in the part.
     latest_runs: HashMap<u64, usize>,
-    /// By part, where its shares and its runs are.
-    parts: Vec<(Range<usize>, Range<usize>)>,
+    /// By part, where its shares and its runs are, and what patterns need of it.
+    parts: Vec<(Range<usize>, Range<usize>, Sightings)>,
     /// A slot, where its hits are, and what was only counted.
     shares: Vec<(u32, Range<usize>, Counts)>,
     hits: Vec<Hit>,
@@ -68,6 +71,7 @@ impl Fanout {
     /// Matches the next part.
     pub fn find(
         &mut self,
+        core: &Core,
         snapshot: &Snapshot<'_>,
         part: &Part,
         stamp: Stamp<'_>,
@@ -76,8 +80,11 @@ impl Fanout {
         let (first_share, first_run) = (self.shares.len(), runs.len());
         let (lane, count) = (part.terms.priority as u8, part.batch.len() as u32);
         let mut listed = self.hits.len();
-        for (event, index) in part.batch.iter().zip(0..) {
-            snapshot.each_match(&event, Some(stamp.offset(index.into())), scratch, |member| {
+        let (mut spotter, mut sightings) = (Spotter::new(core), Sightings::default());
+        let is_private = part.terms.channel == FIRINGS;
+        for (event, index) in part.batch.iter().zip(0..if is_private { 0 } else { count }) {
+            let stamp = stamp.offset(index.into());
+            snapshot.each_match(&event, Some(stamp), scratch, |member| {
                 if let Some(subscription) = durable::id_of(member) {
                     if part.terms.producer != Some(subscription) {
                         let run = DurableRun { subscription, lane, places: index..index + 1 };
@@ -85,6 +92,8 @@ impl Fanout {
                         reach.durable += 1;
                     }
                     return;
+                } else if patterns::is_step(member) {
+                    return spotter.steps.push(member);
                 }
                 let Member { slot, version } = member.into();
                 if gathered.len() <= slot as usize {
@@ -97,6 +106,15 @@ impl Fanout {
                 own.hits.push(Hit { index, version });
                 listed += 1;
             });
+            if !spotter.steps.is_empty() {
+                // The inbox won't take more, and patterns will find the whole part in the log.
+                match sightings.size_bytes() > INBOX_BYTES_MAX {
+                    true => spotter.steps.clear(),
+                    false => {
+                        spotter.spot((snapshot, scratch), (&event, stamp, index), &mut sightings)
+                    }
+                }
+            }
             if listed > HITS_MAX {
                 reach.live +=
                     slots.iter().map(|slot| gathered[*slot as usize].unlist()).sum::<u64>();
@@ -120,9 +138,10 @@ impl Fanout {
             runs[first_run..].sort_by_key(|run| run.subscription);
         }
         if let Some(subscription) = part.terms.producer.filter(|_| part.is_for_producer) {
-            runs.push(DurableRun { subscription, lane: row::NOTICES, places: 0..count });
+            let lane = if is_private { lane } else { row::NOTICES };
+            runs.push(DurableRun { subscription, lane, places: 0..count });
         }
-        self.parts.push((first_share..self.shares.len(), first_run..runs.len()));
+        self.parts.push((first_share..self.shares.len(), first_run..runs.len(), sightings));
         if runs.len() > DURABLE_RUNS_MAX {
             let (what, unit) = ("the batch", "matches of durable subscriptions");
             return Err(Invalid::TooLarge { what, limit: DURABLE_RUNS_MAX, unit });
@@ -132,6 +151,15 @@ impl Fanout {
 
     pub fn reach(&self) -> Reach {
         self.reach
+    }
+
+    /// Whether any subscription wants any of the events.
+    pub fn has_matches(&self) -> bool {
+        self.reach != Reach::default() || self.parts.iter().any(|(.., seen)| !seen.is_empty())
+    }
+
+    pub fn take_sightings(&mut self, part: usize) -> Sightings {
+        std::mem::take(&mut self.parts[part].2)
     }
 
     /// Each session's slot, hits and unlisted counts.

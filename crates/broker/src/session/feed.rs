@@ -42,7 +42,7 @@ impl Session {
 
     /// Whether it has something that goes before any live event.
     fn is_ready(&self) -> bool {
-        !self.gaps.is_empty() || !self.replayed.is_empty()
+        !self.ahead.is_empty() || !self.replayed.is_empty()
     }
 
     fn step(&mut self, waker: &Waker) -> Next {
@@ -50,12 +50,18 @@ impl Session {
         if !self.replays.is_empty() {
             self.replay();
             return Next::Work;
-        } else if self.is_finite {
+        } else if self.is_finite && !self.has_patterns {
             return Next::End;
         } else if self.is_ready() {
             return Next::Work;
         }
         let next = self.outbox.collect(waker, |waiting| self.lanes.collect(waiting));
+        if self.has_patterns {
+            // Firings and events take turns, so that a flood of either holds up neither.
+            let is_their_turn = !self.has_just_fired || self.lanes.oldest() == u64::MAX;
+            let fired = is_their_turn.then(|| self.outbox.take_fired()).flatten();
+            self.has_just_fired = fired.map(|queue| self.ahead = queue).is_some();
+        }
         while let Some(version) = self.versions.retire_before(|| self.lanes.oldest()) {
             self.scanner.iter_mut().for_each(|scanner| scanner.remove(version));
         }
@@ -111,13 +117,13 @@ impl Session {
 
     pub(super) fn tell_of_losses(&mut self) {
         if let Some(tally) = self.tally.take() {
-            tally.tell(&self.broker.core, self.outbox.connection, &self.versions, &mut self.gaps);
+            tally.tell(&self.broker.core, self.outbox.connection, &self.versions, &mut self.ahead);
         }
     }
 
     /// Gives back what only a busy session needs.
     fn rest(&mut self) {
-        (self.scanner, self.gaps, self.replayed, self.replays) = Default::default();
+        (self.scanner, self.ahead, self.replayed, self.replays) = Default::default();
         self.lanes.all.iter_mut().for_each(|lane| lane.queue.shrink());
     }
 }

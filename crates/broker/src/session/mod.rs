@@ -7,6 +7,7 @@
 mod catch_up;
 mod feed;
 mod lanes;
+mod pattern;
 pub(crate) mod presence;
 mod replay;
 mod scan;
@@ -38,8 +39,11 @@ pub struct Session {
     slot: u32,
     outbox: Arc<Outbox>,
     versions: Versions,
-    /// These are handed out before anything else.
-    gaps: Queue,
+    /// Gaps and firings, which are handed out before anything else.
+    ahead: Queue,
+    /// Some subscription has had a pattern, and whether firings had the last turn.
+    has_patterns: bool,
+    has_just_fired: bool,
     tally: Option<Box<Tally>>,
     /// These come before any more live events.
     replays: VecDeque<Replay>,
@@ -59,13 +63,15 @@ impl Session {
         let outbox = Arc::new(Outbox::new(broker.core.take_connection()));
         let slot = broker.core.commit.lock().outboxes.attach(Arc::clone(&outbox));
         broker.core.metrics.sessions.inc();
-        let (versions, gaps, replays, replayed, lanes, recipients) = Default::default();
+        let (versions, ahead, replays, replayed, lanes, recipients) = Default::default();
         Self {
             broker,
             slot,
             outbox,
             versions,
-            gaps,
+            ahead,
+            has_patterns: false,
+            has_just_fired: false,
             tally: None,
             replays,
             replayed,
@@ -87,13 +93,17 @@ impl Session {
         if self.versions.selection(id).is_some() {
             return Err(Error::SubscriptionExists(id));
         }
-        let plan = start.plan(&self.broker.core, &selection)?;
+        let (opening, plan) =
+            (self.opening(&selection, start)?, start.plan(&self.broker.core, &selection)?);
         let (version, live_from) = self.add(id, selection.clone(), None).await?;
         self.broker.core.metrics.subscriptions.inc();
         if !self.is_finite {
             presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
         }
-        Ok(self.begin(version, start, plan, live_from))
+        match opening {
+            Some(opening) => self.tap_now(version, opening, live_from).await,
+            None => Ok(self.begin(version, start, plan, live_from)),
+        }
     }
 
     /// Makes this a session of past events only, which ends at the present.
@@ -103,13 +113,17 @@ impl Session {
         selection: Selection,
         start: Start,
     ) -> Result<String, Error> {
-        let plan = start.plan(&self.broker.core, &selection)?;
+        let (opening, plan) =
+            (self.opening(&selection, start)?, start.plan(&self.broker.core, &selection)?);
         let present = self.broker.core.log.released();
         let version = self.versions.reserve();
         self.versions.start(version, id, selection, present);
         self.is_finite = true;
         self.broker.core.metrics.subscriptions.inc();
-        Ok(self.begin(version, start, plan, present))
+        match opening {
+            Some(opening) => self.tap(version, opening, present).map(|(position, _)| position),
+            None => Ok(self.begin(version, start, plan, present)),
+        }
     }
 
     pub fn selection(&self, id: u32) -> Result<Selection, Error> {
@@ -119,12 +133,16 @@ impl Session {
             .ok_or(Error::UnknownSubscription(id))
     }
 
-    /// Replaces a subscription's selection. Gives the last position that the old one is tested on.
+    /// Replaces a subscription's selection. Gives the position that the new one starts after.
     /// If this is cancelled, the session must be dropped.
     pub async fn change(&mut self, id: u32, selection: Selection) -> Result<String, Error> {
         let (old, _) = self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
-        let (_, from) = self.add(id, selection, Some(old)).await?;
-        Ok(self.broker.core.position(from - 1))
+        let opening = self.opening(&selection, Start::Now)?;
+        let (version, from) = self.add(id, selection, Some(old)).await?;
+        match opening {
+            Some(opening) => self.tap_now(version, opening, from).await,
+            None => Ok(self.broker.core.position(from - 1)),
+        }
     }
 
     /// Ends a subscription. None of its events is handed out afterwards.

@@ -60,9 +60,12 @@ pub(crate) fn left(core: &Core, connection: u64, selections: &[Selection]) {
 }
 
 /// Whoever knows a feedback topic can read it, so none is shown, even from within a filter.
-fn describe(connection: u64, Selection { pattern, filter }: &Selection) -> Value {
-    let mut topic = pattern.to_string();
-    let mut filter = (**filter != Expr::everything()).then(|| filter.to_string());
+fn describe(connection: u64, selection: &Selection) -> Value {
+    let mut topic = selection.topic.to_string();
+    let mut filter = match selection.rule() {
+        Some(_) => Some(selection.text().to_owned()),
+        None => (*selection.filter != Expr::everything()).then(|| selection.filter.to_string()),
+    };
     if topic.split('/').next() == Some(feedback::ROOT) {
         (topic, filter) = (feedback::ROOT.into(), None);
     }

@@ -8,25 +8,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use tidings_filter::Expr;
 use tidings_matcher::{Index, Scratch, TermId};
-use tidings_store::{Damage, Entry, Fault, Page, Sieve};
+use tidings_store::{Entry, Page, Sieve};
 
 /// One step stops at either of these, so that other connections get their turn.
 const STEP_BYTES: usize = 256 << 10;
 const STEP_HITS: usize = 16 << 10;
 
-/// The next page of the log. What the store fails to read counts as damaged.
+/// The next page of the log.
 pub(super) fn read(core: &Core, sequences: Range<u64>, sieve: &Sieve) -> Page {
-    core.log.read(sequences.clone(), STEP_BYTES, sieve).unwrap_or_else(|fault| {
-        tracing::error!(%fault, "can't read the log; a subscriber gets a gap instead");
-        let next = match fault {
-            Fault::Damaged(Damage { sequences: Some(lost), .. }) if lost.end > sequences.start => {
-                lost.end.min(sequences.end)
-            }
-            _ => sequences.end,
-        };
-        let damaged = sequences.start..next;
-        Page { entries: Vec::new(), next, damaged: vec![damaged] }
-    })
+    core.log.read_past_damage(sequences, STEP_BYTES, sieve)
 }
 
 #[derive(Debug)]
@@ -57,9 +47,7 @@ impl Scanner {
     /// Its filter reads state as it is now.
     pub fn for_replay(core: &Core, version: u32, wanted: &Selection) -> Box<Self> {
         let scanner = Self::new(core);
-        scanner
-            .index
-            .change(|editor| editor.insert(&wanted.pattern, &wanted.filter, version.into()));
+        scanner.index.change(|editor| editor.insert(&wanted.topic, &wanted.filter, version.into()));
         scanner
     }
 
@@ -76,11 +64,11 @@ impl Scanner {
     pub fn insert<'a>(&mut self, selections: impl IntoIterator<Item = (u32, &'a Selection)>) {
         let everything = Arc::new(Expr::everything());
         self.index.change(|editor| {
-            for (version, Selection { pattern, filter }) in selections {
+            for (version, Selection { topic, filter, .. }) in selections {
                 let is_pinned = filter.reads_state();
                 self.pinned.extend(is_pinned.then_some(version));
                 let filter = if is_pinned { &everything } else { filter };
-                self.terms.insert(version, editor.insert(pattern, filter, version.into()));
+                self.terms.insert(version, editor.insert(topic, filter, version.into()));
             }
         });
     }

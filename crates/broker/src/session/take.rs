@@ -13,7 +13,7 @@ use tidings_event::Origin;
 /// Where the next events come from.
 #[derive(Debug, Clone, Copy)]
 enum Spring {
-    Gaps,
+    Ahead,
     Replay,
     Lane(Turn),
 }
@@ -44,8 +44,8 @@ impl Session {
 
     #[inline]
     fn next_spring(&mut self) -> Option<Spring> {
-        if !self.gaps.is_empty() {
-            Some(Spring::Gaps)
+        if !self.ahead.is_empty() {
+            Some(Spring::Ahead)
         } else if self.replays.is_empty() {
             self.lanes.next().map(Spring::Lane)
         } else {
@@ -56,7 +56,7 @@ impl Session {
     #[inline]
     fn queue(&self, spring: Spring) -> &Queue {
         match spring {
-            Spring::Gaps => &self.gaps,
+            Spring::Ahead => &self.ahead,
             Spring::Replay => &self.replayed,
             Spring::Lane(turn) => &self.lanes.all[turn.lane].queue,
         }
@@ -66,7 +66,7 @@ impl Session {
     #[inline]
     fn advance(&mut self, spring: Spring, hits: usize, sequence: u64) {
         match spring {
-            Spring::Gaps => self.gaps.advance(hits),
+            Spring::Ahead => self.ahead.advance(hits),
             Spring::Replay => self.replayed.advance(hits),
             Spring::Lane(turn) => {
                 let lane = &mut self.lanes.all[turn.lane];

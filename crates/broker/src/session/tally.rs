@@ -11,9 +11,7 @@ use crate::parcel::{Hit, Parcel, Source};
 use crate::position::Position;
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use tidings_event::Batch;
-use tidings_store::{Entry, Terms};
 
 /// How long a gap waits for more losses, while the session is busy.
 const WAIT_MAX_US: i64 = 1_000_000;
@@ -59,7 +57,8 @@ impl Tally {
         let mut notices = Batch::default();
         for (gap, mut hits) in gaps {
             hits.sort_unstable_by_key(|hit| hit.version);
-            queue.push(parcel(core, gap, self.position.clone()), &hits);
+            let batch = notice::one(gap::TOPIC, gap::TYPE, &gap.data());
+            queue.push(Parcel::unlogged(core, batch, Source::Gap, self.position.clone()), &hits);
             if matches!(gap, Gap::Slow(_) | Gap::Expired(_)) {
                 let mut data = gap.data();
                 data["connection"] = connection.into();
@@ -70,11 +69,4 @@ impl Tally {
             notice::publish(core, notices, Audience::Anyone, Cause::new(connection, None).sender());
         }
     }
-}
-
-fn parcel(core: &Core, gap: Gap, Position { prefix, sequence }: Position) -> Arc<Parcel> {
-    let (batch, run) = (notice::one(gap::TOPIC, gap::TYPE, &gap.data()), Arc::clone(&core.run));
-    let (terms, number, time_us) = (Terms::default(), core.take_numbers(1), core.now_us());
-    let entry = Entry { batch, run, terms, number, time_us, sequence, arrival_us: time_us };
-    Parcel::with_prefix(Arc::new(entry), Source::Gap, prefix)
 }

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use tidings_broker::{
     Broker, Clock, Delivery, Error, Events, Options, Pending, PublishOptions, Selection, Session,
+    Start,
 };
 use tidings_event::cloudevents::Writer;
 use tidings_event::{Batch, Event};
@@ -177,10 +178,16 @@ impl Rig {
     }
 
     pub fn replay(&self, topic: &str, from: &str) -> Vec<Value> {
-        let (mut session, mut events) = (self.broker.session(), Vec::new());
         let selection = Selection::default().with(Some(topic), None, None).expect("a topic");
-        session.read_past(0, selection, from.parse().expect("a start")).expect("a replay");
-        while self.finish(session.ready()) {
+        self.read_past(selection, from.parse().expect("a start"))
+    }
+
+    pub fn read_past(&self, selection: Selection, start: Start) -> Vec<Value> {
+        let (mut session, mut events) = (self.broker.session(), Vec::new());
+        session.read_past(0, selection, start).expect("a replay");
+        // A pattern is started by another thread, and then has to be stepped.
+        while let Poll::Pending | Poll::Ready(true) = poll_once(session.ready()) {
+            let _ = self.broker.keep();
             events.extend(ready_events(&mut session));
         }
         events

@@ -143,6 +143,15 @@ impl Form {
 }
 
 impl Pattern {
+    /// What an event passes if it passes the filter of any step, for explanations.
+    pub fn any_step(&self) -> Expr {
+        let mut filters: Vec<Expr> =
+            self.watches.iter().map(|watch| watch.filter.clone()).collect();
+        filters.retain(|filter| *filter != Expr::nothing());
+        filters.dedup();
+        if filters.len() == 1 { filters.remove(0) } else { Expr::Or(filters) }
+    }
+
     /// The patterns that the whole joins with `OR`, or else the whole.
     pub fn alternatives(&self) -> Vec<NodeId> {
         let (mut found, mut rest) = (Vec::new(), vec![self.nodes.len() - 1]);

@@ -1,0 +1,140 @@
+//! What can be asked of a durable subscription's pattern. All of this blocks.
+
+use super::desk::{Desk, Owner};
+use super::runner::Runner;
+use crate::limits::PAGE_MAX;
+use crate::{Broker, Core, Error, Listing, commit, durable, units};
+use parking_lot::MutexGuard;
+use serde_json::Value;
+use tidings_pattern::limits::EXPECTED_MAX;
+use tidings_pattern::{Alert, Key, Rule, Standing, Totals};
+
+/// Of the causes' bodies in one answer.
+const SHOWN_BYTES_MAX: usize = 16 << 20;
+
+/// Gives the desk once these subscriptions' patterns have had every event that was released before,
+/// and their firings are written.
+pub(crate) fn catch_up_with(core: &Core, ids: &[u64]) -> Result<(), Error> {
+    caught_up(core, ids).map(drop)
+}
+
+fn caught_up<'a>(core: &'a Core, ids: &[u64]) -> Result<MutexGuard<'a, Desk>, Error> {
+    let (sequence, now_us) = (core.log.released(), core.now_us());
+    let is_due = |runner: &mut Runner| {
+        let has_timers = runner.run.next_due_us().is_some_and(|due_us| due_us < now_us);
+        runner.behind.is_some_and(|behind| behind < sequence || has_timers)
+    };
+    let mut desk = core.patterns.desk.lock();
+    loop {
+        desk.round(core)?;
+        let is_done = !ids.iter().any(|id| desk.touch(Owner::Durable(*id)).is_some_and(is_due));
+        if is_done || core.commit.lock().check_writable(None).is_err() {
+            break;
+        }
+        MutexGuard::unlocked_fair(&mut desk, || commit::flush(core));
+    }
+    // Firings wait while a sync is under way, and are then passed on by the next round.
+    for is_last in [false, true] {
+        let ticket = desk.ledger.last_fired.clone();
+        MutexGuard::unlocked_fair(&mut desk, || drop(commit::wait(core, &ticket)));
+        if !is_last {
+            desk.round(core)?;
+        }
+    }
+    Ok(desk)
+}
+
+/// As they are now, however far behind that is.
+pub(crate) fn totals(core: &Core, id: u64) -> Result<Option<Totals>, Error> {
+    Ok(caught_up(core, &[])?.touch(Owner::Durable(id)).map(|runner| runner.run.totals()))
+}
+
+fn ask<T>(
+    core: &Core,
+    name: &str,
+    question: impl FnOnce(&mut Runner) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let id = durable::id_named(core, name)?;
+    let mut desk = caught_up(core, &[id])?;
+    let runner = desk.touch(Owner::Durable(id)).ok_or_else(|| no_pattern(name))?;
+    runner.composer.room_bytes = SHOWN_BYTES_MAX;
+    question(runner)
+}
+
+fn no_pattern(name: &str) -> Error {
+    Error::Conflict(format!(
+        "the subscription {} has a filter and no pattern, so it has no keys and nothing is firing",
+        units::quoted(name)
+    ))
+}
+
+pub(crate) fn standings(core: &Core, name: &str, keys: &[Key]) -> Result<Vec<Standing>, Error> {
+    ask(core, name, |Runner { run, composer, .. }| {
+        Ok(keys.iter().map(|key| run.standing(key, composer)).collect())
+    })
+}
+
+fn read_keys(rule: &Rule, values: &[Value]) -> Result<Vec<Key>, Error> {
+    let read = |(value, place): (&Value, usize)| {
+        rule.key(value).map_err(|fault| Error::Request(format!("key {place}: {fault}")))
+    };
+    values.iter().zip(1..).map(read).collect()
+}
+
+impl Broker {
+    /// Where a pattern stands for a key, which is JSON or bare text. With no `BY` there is none.
+    pub fn standing(&self, name: &str, key: Option<&str>) -> Result<Standing, Error> {
+        ask(&self.core, name, |Runner { run, composer, .. }| {
+            let key = run.rule().key_of_text(key.unwrap_or("{}")).map_err(Error::Request)?;
+            Ok(run.standing(&key, composer))
+        })
+    }
+
+    /// One page of what is firing now, in no set order.
+    pub fn alerts(
+        &self,
+        name: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing<Alert>, Error> {
+        if !(1..=PAGE_MAX).contains(&limit) {
+            return Err(Error::Request(format!("`limit` is from 1 to {PAGE_MAX}")));
+        }
+        let from = after
+            .map_or(Ok(0), str::parse)
+            .map_err(|_| Error::Request("`after` must be the `next` of the page before".into()))?;
+        ask(&self.core, name, |Runner { run, composer, .. }| {
+            let (items, next) = run.alerts(from, limit, composer);
+            Ok(Listing { items, next: next.map(|place| place.to_string()) })
+        })
+    }
+
+    /// Drops all that a pattern holds for these keys, and gives for how many it held anything.
+    pub fn forget(&self, name: &str, keys: &[Value]) -> Result<usize, Error> {
+        let core = &*self.core;
+        if keys.len() > EXPECTED_MAX {
+            return Err(Error::Request(format!(
+                "`keys` has more than the limit of {EXPECTED_MAX}"
+            )));
+        }
+        let id = durable::id_named(core, name)?;
+        let mut desk = caught_up(core, &[id])?;
+        let generation = desk.ledger.generation;
+        core.commit.lock().check_writable(generation)?;
+        let runner = desk.touch(Owner::Durable(id)).ok_or_else(|| no_pattern(name))?;
+        let read = read_keys(runner.run.rule(), keys)?;
+        if let Some(place) = read.iter().position(|key| runner.run.is_expected(key)) {
+            return Err(Error::Conflict(format!(
+                "the key {} is expected, so nothing was forgotten; take it out of `expect` instead",
+                keys[place]
+            )));
+        }
+        let forgotten = read.iter().filter(|key| runner.run.forget(key)).count();
+        runner.save_at_once();
+        desk.round(core)?;
+        let ticket = desk.ledger.last.clone();
+        drop(desk);
+        commit::wait(core, &ticket)?;
+        core.commit.lock().check_writable(generation).map(|()| forgotten)
+    }
+}

@@ -1,0 +1,132 @@
+//! The patterns of live and durable subscriptions.
+//!
+//! Their steps are members of the one index. A publisher notes what each pattern needs of an event
+//! ([`spot`]), and those notes wait in the [`inbox`] once the event is released. One thread at a time
+//! sits at the [`desk`], and shows them to each pattern's [`runner`] in the order of the log.
+//!
+//! A runner that can't take its events as they come is *behind*, and finds them again in the log
+//! ([`catch_up`]). That one way serves a start in the past, a restart, a slow subscriber and an overload.
+
+mod ask;
+mod catch_up;
+mod course;
+mod desk;
+mod inbox;
+mod kept;
+mod live;
+mod restore;
+mod runner;
+mod spot;
+
+pub(crate) use ask::{catch_up_with, standings, totals};
+pub(crate) use course::Course;
+pub(crate) use inbox::Inbox;
+pub(crate) use kept::Brief;
+pub(crate) use live::{Reached, Tap};
+pub(crate) use spot::{Sightings, Spotter, is_step};
+
+use crate::commit::Member;
+use crate::{Core, Error, commit};
+use desk::{Desk, Owner};
+use parking_lot::{Mutex, RwLock};
+use runner::Runner;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+use tidings_store::End;
+
+#[derive(Debug)]
+pub(crate) struct Patterns {
+    desk: Mutex<Desk>,
+    /// A rule is here for at least as long as its steps are in the index.
+    rules: RwLock<spot::Rules>,
+    pub bell: Arc<commit::Bell>,
+}
+
+struct Ringer(Arc<commit::Bell>);
+
+impl Wake for Ringer {
+    fn wake(self: Arc<Self>) {
+        self.0.get().into_iter().for_each(std::thread::Thread::unpark);
+    }
+}
+
+impl Patterns {
+    /// `earlier` is where the store's last run ended.
+    pub fn new(earlier: End) -> Self {
+        Self {
+            desk: Mutex::new(Desk::new(earlier)),
+            rules: RwLock::default(),
+            bell: Arc::default(),
+        }
+    }
+
+    /// Has the next round begin at once.
+    pub fn waker(&self) -> Waker {
+        Arc::new(Ringer(Arc::clone(&self.bell))).into()
+    }
+}
+
+/// Does a round of the work, and gives how long the next can wait if no event comes.
+pub(crate) fn work(core: &Core) -> Result<Duration, Error> {
+    core.patterns.desk.lock().round(core)
+}
+
+/// Puts in force the patterns of all the stored subscriptions.
+pub(crate) fn load(core: &Core, briefs: Vec<Brief>) -> Result<(), Error> {
+    let desk = &mut *core.patterns.desk.lock();
+    desk.seat(core, briefs.into_iter().map(|brief| Runner::kept(core, brief)).collect());
+    desk.round(core).map(drop)
+}
+
+/// Puts in force what these durable subscriptions now have, each by its id.
+pub(crate) fn follow(core: &Core, changed: Vec<(u64, Option<Brief>)>) -> Result<(), Error> {
+    let desk = &mut *core.patterns.desk.lock();
+    if !changed.iter().any(|(id, brief)| brief.is_some() || desk.has(Owner::Durable(*id))) {
+        return Ok(());
+    }
+    // The old patterns have their last events.
+    let outcome = desk.round(core);
+    let (mut ended, mut begun) = (Vec::new(), Vec::new());
+    for (id, brief) in changed {
+        match (desk.touch(Owner::Durable(id)), brief) {
+            (Some(runner), Some(brief)) if runner.course.number == brief.course.number => {
+                runner.take_options(core, brief.selection);
+            }
+            (_, brief) => {
+                ended.push(Owner::Durable(id));
+                begun.extend(brief.map(|brief| Runner::kept(core, brief)));
+            }
+        }
+    }
+    desk.dismiss(core, &ended);
+    desk.seat(core, begun);
+    outcome.and(desk.round(core)).map(drop)
+}
+
+/// Starts and ends the patterns of live subscriptions.
+pub(crate) fn steer(core: &Core, begun: Vec<Tap>, ended: Vec<Member>) {
+    let desk = &mut *core.patterns.desk.lock();
+    desk.seat(core, begun.into_iter().map(|tap| Runner::live(core, tap)).collect());
+    desk.dismiss(core, &ended.into_iter().map(Owner::Live).collect::<Vec<_>>());
+    core.patterns.waker().wake();
+}
+
+/// Saves every pattern as it stands, and then refuses changes. What fails here is made up for by the
+/// next start, as after a crash.
+pub(crate) fn close(core: &Core) {
+    let desk = &mut *core.patterns.desk.lock();
+    let is_in_use = desk.is_in_use() && !core.commit.lock().is_closed();
+    // The first pass may publish firings, and so move the end of the log.
+    for _ in 0..if is_in_use { 2 } else { 0 } {
+        commit::flush(core);
+        desk.is_closing = true;
+        let _ = desk.round(core);
+    }
+    core.commit.lock().refuse_changes();
+    if is_in_use {
+        // If a volatile event slipped in, the store's end now says so.
+        commit::begin(core);
+        let _ = desk.round(core);
+    }
+}
