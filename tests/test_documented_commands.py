@@ -60,7 +60,8 @@ def parse_lines(text):
 
 
 def test_the_quick_start(server):
-    sub, arrives, does_not, why, pub, past, match, add, take = commands("README.md", "Quick start")
+    *first_steps, unpaid = commands("README.md", "Quick start")
+    sub, arrives, does_not, why, pub, past, match, add, take = first_steps
     orders = parse_lines((ROOT / "examples" / "orders.jsonl").read_text("utf-8"))
     wanted = [order for order in orders if order["total"] > 100 and order["region"] == "eu"]
 
@@ -77,6 +78,7 @@ def test_the_quick_start(server):
     assert parse_lines(run(server, match)) == dear != []
     run(server, add)
     assert [event["data"] for event in parse_lines(run(server, take))] == large[:2]
+    assert [event["data"]["key"] for event in parse_lines(run(server, unpaid))] == [{"id": 2}]
 
 
 def test_the_http_manual(server):

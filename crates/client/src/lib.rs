@@ -67,6 +67,7 @@ mod exchange;
 mod follower;
 mod link;
 mod message;
+mod pattern;
 mod protocol;
 mod publish;
 mod server;
@@ -75,8 +76,8 @@ mod socket;
 mod subscription;
 
 pub use api::{
-    Acknowledged, Api, Backup, Channel, Class, Nack, Page, Replay, Scheduled, State, StateChange,
-    StateOptions, SubscriptionStatus, Template, Verdict,
+    Acknowledged, Alert, Api, Backup, Channel, Class, Nack, Page, Replay, Scheduled, Standing,
+    State, StateChange, StateOptions, SubscriptionStatus, Template, Verdict,
 };
 pub use batch::Batch;
 pub use client::{Client, Events};
@@ -86,6 +87,7 @@ pub use error::Error;
 pub use follower::Follower;
 pub use link::Update;
 pub use message::Message;
+pub use pattern::{Key, PatternOptions};
 pub use publish::{Pending, Priority, PublishOptions, Published, Subscribers};
 pub use server::Server;
 pub use settings::{ChannelSettings, ClassSettings, Order, SubscriptionSettings};

@@ -2,7 +2,7 @@
 //! them, and gives the defaults of those that are left out.
 
 use crate::protocol::duration_text;
-use crate::{Error, Priority};
+use crate::{Error, PatternOptions, Priority};
 use serde_json::{Map, Value};
 use std::time::Duration;
 
@@ -67,9 +67,21 @@ impl SubscriptionSettings {
         Self::default().with("topic", topic)
     }
 
-    /// Keeps only the events that pass a filter, such as `total > 100 AND region = 'eu'`.
+    /// Keeps only the events that pass a filter, such as `total > 100 AND region = 'eu'`. With a
+    /// pattern, such as `(temp > 30) FOR 5m BY room`, its firings come instead.
     pub fn filter(self, filter: &str) -> Self {
         self.with("where", filter)
+    }
+
+    /// Sets the options of its pattern.
+    pub fn options(mut self, options: PatternOptions) -> Self {
+        self.0.extend(options.0);
+        self
+    }
+
+    /// Has the server pass on what it gets, as in `topic:alerts/unpaid`. It then takes no consumer.
+    pub fn to(self, destination: &str) -> Self {
+        self.with("to", destination)
     }
 
     /// Names the filter's language. The default is `tidings`.

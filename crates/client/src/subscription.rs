@@ -1,5 +1,9 @@
 //! What to subscribe to, and the names by which a connection knows its subscriptions.
 
+use crate::PatternOptions;
+use crate::protocol::given;
+use serde_json::{Map, Value};
+
 /// Which events are wanted, and from when.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Subscription {
@@ -7,15 +11,23 @@ pub struct Subscription {
     pub(crate) filter: Option<String>,
     pub(crate) dialect: Option<String>,
     pub(crate) from: Option<String>,
+    options: PatternOptions,
 }
 
 impl Subscription {
     /// Every event on a topic, from now on. The level `*` is any one level, and `**` is any number.
     pub fn new(topic: impl Into<String>) -> Self {
-        Self { topic: topic.into(), filter: None, dialect: None, from: None }
+        Self {
+            topic: topic.into(),
+            filter: None,
+            dialect: None,
+            from: None,
+            options: PatternOptions::new(),
+        }
     }
 
-    /// Keeps only the events that pass a filter, such as `total > 100 AND region = 'eu'`.
+    /// Keeps only the events that pass a filter, such as `total > 100 AND region = 'eu'`. With a
+    /// pattern, such as `(temp > 30) FOR 5m BY room`, its firings come instead.
     #[must_use]
     pub fn filter(self, filter: impl Into<String>) -> Self {
         Self { filter: Some(filter.into()), ..self }
@@ -35,13 +47,21 @@ impl Subscription {
         Self { from: Some(from.into()), ..self }
     }
 
-    pub(crate) fn parameters(&self) -> [(&'static str, Option<&str>); 4] {
-        [
-            ("topic", Some(&self.topic)),
+    /// Sets the options of its pattern.
+    #[must_use]
+    pub fn options(self, options: PatternOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    pub(crate) fn parameters(&self) -> Map<String, Value> {
+        let mut all = given([
+            ("topic", Some(&*self.topic)),
             ("where", self.filter.as_deref()),
             ("dialect", self.dialect.as_deref()),
             ("from", self.from.as_deref()),
-        ]
+        ]);
+        all.extend(self.options.0.clone());
+        all
     }
 }
 

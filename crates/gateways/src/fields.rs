@@ -98,7 +98,8 @@ impl<'a> Fields<'a> {
         });
         T::deserialize(MapDeserializer::new(members)).map_err(|fault: serde_json::Error| {
             // The place that it gives is within the value, and would mislead.
-            let fault = fault.to_string().replace("expected u32", "expected a whole number");
+            let fault = fault.to_string().replace("expected u64", "expected u32");
+            let fault = fault.replace("expected u32", "expected a whole number");
             let cause = fault.rsplit_once(" at line ").map_or(&*fault, |(cause, _)| cause);
             self.refuse(format!("`{}` is wrong: {cause}", current.get()))
         })

@@ -51,6 +51,12 @@ pub fn print(event: Event<'_>, body_alone: bool, output: &mut Output) -> anyhow:
 
 fn describe_gap(body: &[u8]) -> String {
     let data: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    if let Some((count, detail)) = data["count"].as_u64().zip(data["detail"].as_str()) {
+        return format!(
+            "gap: the pattern could not take {}: {detail}",
+            report::counted(count, "event")
+        );
+    }
     let missed = match (data["count"].as_u64(), data["at_most"].as_u64()) {
         (Some(count), _) => format!("missed {}", report::counted(count, "event")),
         (None, Some(count)) => format!("missed up to {}", report::counted(count, "event")),

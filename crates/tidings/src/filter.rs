@@ -2,10 +2,10 @@
 
 use crate::report;
 use anyhow::anyhow;
-use tidings_filter::{Dialect, Expr};
+use tidings_filter::{Dialect, Query};
 
-/// Parses a filter. The error shows the faulty line, with carets under the place and a hint.
-pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Expr> {
+/// Parses a filter or a pattern. The error shows the faulty line, with carets under the place and a hint.
+pub fn parse(source: &str, dialect: Dialect) -> anyhow::Result<Query> {
     dialect.parse(source).map_err(|fault| {
         let (line, carets) = fault.excerpt(source);
         let place = match fault.place.line {
@@ -39,9 +39,7 @@ pub fn draw_refusal(
     drawn.unwrap_or_else(|| error.into())
 }
 
-/// For the commands that have no server. It warns once, however many filters read a state.
-pub fn warn_of_absent_states<'a>(filters: impl IntoIterator<Item = &'a Expr>) {
-    if filters.into_iter().any(Expr::reads_state) {
-        report::warning("this command asks no server, so every STATE is taken to have no value");
-    }
+/// For the commands that have no server.
+pub fn warn_of_absent_states() {
+    report::warning("this command asks no server, so every STATE is taken to have no value");
 }

@@ -1,10 +1,13 @@
 //! Kinds of value, and groups of flags, that several commands take.
 
 use serde::Serialize;
+use serde_json::Value;
+use std::convert::Infallible;
 use std::time::Duration;
-use tidings_client::{Error, Priority};
+use tidings_client::{Error, Key, Priority};
 use tidings_event::time::parse_duration;
 use tidings_event::{EventBuf, body};
+use tidings_pattern::Options;
 
 /// What a command can say of the one event that it sends.
 #[derive(Debug, clap::Args)]
@@ -31,6 +34,59 @@ impl Envelope {
         body::check_untyped_depth(&event.as_event())?;
         Ok(attributes)
     }
+}
+
+/// The options of a pattern, named as the API's fields are.
+#[derive(Debug, clap::Args, Serialize)]
+#[group(id = "pattern")]
+#[command(next_help_heading = "Patterns")]
+pub struct PatternFlags {
+    /// Also tell when a FOR, an OVER or a SILENCE that has fired stops being so
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    resolved: bool,
+
+    /// Tell of such a firing again so often, for as long as it is so
+    #[arg(long, value_name = "DURATION")]
+    repeat: Option<String>,
+
+    /// A key that a SILENCE or an EVERY is armed for from the start; may be repeated
+    #[arg(long, value_name = "KEY", value_parser = key, allow_negative_numbers = true)]
+    expect: Option<Vec<Value>>,
+
+    /// Go by the time in this field or attribute, such as @time [default: the time of arrival]
+    #[arg(long, value_name = "FIELD")]
+    time: Option<String>,
+
+    /// With --time: how late or out of order an event may be [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    tolerance: Option<String>,
+
+    /// The most keys to hold anything for [default: 2000000]
+    #[arg(long, value_name = "N")]
+    max_keys: Option<u64>,
+}
+
+impl PatternFlags {
+    pub fn options(&self) -> Options {
+        Options {
+            resolved: self.resolved.then_some(true),
+            repeat: self.repeat.clone(),
+            expect: self.expect.clone(),
+            time: self.time.clone(),
+            tolerance: self.tolerance.clone(),
+            max_keys: self.max_keys,
+        }
+    }
+}
+
+/// A pattern's key, as JSON or as bare text.
+fn key(text: &str) -> Result<Value, Infallible> {
+    Ok(tidings_pattern::Key::json_of_text(text))
+}
+
+pub fn client_key(text: &str) -> Result<Key, Error> {
+    Key::from_json(&tidings_pattern::Key::json_of_text(text).to_string())
 }
 
 fn attribute(text: &str) -> Result<(String, String), &'static str> {

@@ -121,12 +121,39 @@ pub fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+/// Whether it is a file that has an end, and not a pipe or a terminal.
+pub fn is_regular(path: &Path) -> bool {
+    let path = if is_standard_input(path) { Path::new("/dev/stdin") } else { path };
+    // One that is missing is reported when it is opened.
+    path.metadata().ok().is_none_or(|metadata| metadata.is_file() || metadata.is_dir())
+}
+
+/// What [`read_all`] has to tell.
+#[derive(Debug)]
+pub enum Reading<'a> {
+    Event(&'a Item, &'a mut Faults),
+    /// The next event may be a while in coming.
+    Pause,
+}
+
 /// Hands `each` the events of the files, or of standard input if there are none, and keeps the
 /// output flushed. Gives the number of faults, each file that can't be read being one.
 pub fn for_each_event(
     paths: &[PathBuf],
     output: &mut Output,
     mut each: impl FnMut(&Item, &mut Output) -> anyhow::Result<()>,
+) -> anyhow::Result<u64> {
+    read_all(paths, output, |reading, output| match reading {
+        Reading::Event(item, _) => each(item, output),
+        Reading::Pause => Ok(()),
+    })
+}
+
+/// As [`for_each_event`], and tells more.
+pub fn read_all(
+    paths: &[PathBuf],
+    output: &mut Output,
+    mut each: impl FnMut(Reading<'_>, &mut Output) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     let standard_input = [PathBuf::from("-")];
     let mut faults = 0;
@@ -141,10 +168,11 @@ pub fn for_each_event(
         };
         loop {
             if input.may_block() {
+                each(Reading::Pause, output)?;
                 output.flush()?;
             }
             match input.step() {
-                Step::Event(item, _) => each(item, output)?,
+                Step::Event(item, faults) => each(Reading::Event(item, faults), output)?,
                 Step::Broken => {}
                 Step::End => break,
             }

@@ -47,7 +47,7 @@ enum Command {
     Pub(r#pub::Args),
     /// Print the events on a topic as they come, or those of a durable subscription
     Sub(sub::Args),
-    /// Print the events in files that match a filter; needs no server
+    /// Print the events in files that match a filter, or try a pattern; needs no server
     Match(r#match::Args),
     /// Show why events match a filter or don't, or what became of one for a subscription
     Why(why::Args),

@@ -1,11 +1,12 @@
 //! `tidings sub`: prints a subscription's events, through any number of broken connections.
 
+use crate::flags::{self, PatternFlags};
 use crate::output::Output;
 use crate::remote::{self, Remote};
 use crate::{Status, events, filter, report};
 use std::time::Duration;
 use tidings_client::{
-    Api, Consumer, ConsumerOptions, Follower, Nack, Server, Subscription, Update,
+    Api, Consumer, ConsumerOptions, Follower, Nack, PatternOptions, Server, Subscription, Update,
 };
 
 /// The most that a server lets one stream have unacknowledged.
@@ -20,7 +21,7 @@ pub struct Args {
     topic: Option<String>,
 
     /// Take the events of this durable subscription, and acknowledge each once it is printed
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "filter", "dialect", "from"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "filter", "dialect", "from", "pattern"])]
     subscription: Option<String>,
 
     /// With --subscription: acknowledge nothing, so that the events come again
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "subscription", conflicts_with = "topic")]
     window: Option<u32>,
 
-    /// Print only the events that pass this filter, such as "total > 100"
+    /// Print only the events that pass this filter, such as "total > 100", or a pattern's firings
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     filter: Option<String>,
 
@@ -53,6 +54,9 @@ pub struct Args {
     body: bool,
 
     #[command(flatten)]
+    pattern: PatternFlags,
+
+    #[command(flatten)]
     remote: Remote,
 }
 
@@ -68,7 +72,9 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
 async fn follow(topic: &str, args: &Args, server: &Server) -> anyhow::Result<()> {
     warn_of_foreign_wildcard(topic);
     let (source, dialect) = (args.filter.as_deref(), args.dialect.as_deref());
-    let subscription = Subscription::new(topic).start(&args.from);
+    let subscription = Subscription::new(topic)
+        .start(&args.from)
+        .options(flags::settings(&args.pattern, PatternOptions::from_json)?);
     let subscription = source.into_iter().fold(subscription, Subscription::filter);
     let subscription = dialect.into_iter().fold(subscription, Subscription::dialect);
     let mut follower = (Follower::start(server, subscription).await)

@@ -1,9 +1,10 @@
 //! `tidings subscriptions`: makes, shows and steers durable subscriptions.
 
+use crate::flags::PatternFlags;
 use crate::remote::Remote;
 use crate::table::{self, Listing};
 use crate::{Status, filter, flags, report, sub};
-use tidings_client::{Api, SubscriptionSettings};
+use tidings_client::{Api, Key, SubscriptionSettings};
 
 const COLUMNS: &[&str] = &["name", "topic", "pending", "in_flight", "consumers", "paused", "where"];
 
@@ -12,7 +13,7 @@ pub struct Args {
     #[command(subcommand)]
     action: Action,
 
-    /// Print each subscription as a line of JSON
+    /// Print each subscription or alert as a line of JSON
     #[arg(long, global = true)]
     json: bool,
 
@@ -43,6 +44,15 @@ enum Action {
         #[arg(long, value_name = "START")]
         from: String,
     },
+    /// List what a subscription's pattern is firing for now
+    Firing { name: String },
+    /// Drop all that a subscription's pattern holds for retired keys
+    Forget {
+        name: String,
+        /// Each as text, or as JSON for a key of several fields
+        #[arg(required = true, value_name = "KEY", value_parser = flags::client_key, allow_negative_numbers = true)]
+        keys: Vec<Key>,
+    },
     /// Remove a subscription, with all that is pending
     Remove { name: String },
 }
@@ -52,7 +62,7 @@ struct Fields {
     /// The topic, in which the level * is any one level and ** is any number [default: **]
     #[arg(long)]
     topic: Option<String>,
-    /// Take only the events that pass this filter, such as "total > 100"
+    /// Take only the events that pass this filter, such as "total > 100", or a pattern's firings
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     #[serde(rename = "where")]
     filter: Option<String>,
@@ -86,9 +96,12 @@ struct Fields {
     /// Free text; `apply --prune` can remove what has `apply` here
     #[arg(long, value_name = "TEXT")]
     managed_by: Option<String>,
-    // A server that can't push says so.
-    #[arg(long, hide = true)]
+    /// Republish what it gets, as in topic:alerts/unpaid [default: keep it for a consumer]
+    #[arg(long, value_name = "DESTINATION")]
     to: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pattern: PatternFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
@@ -97,6 +110,15 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
             Action::List => return list(api, args.json).await,
             Action::Show { name } => {
                 return table::show(&api.subscription(name).await?.json, args.json);
+            }
+            Action::Firing { name } => return list_firing(api, name, args.json).await,
+            Action::Forget { name, keys } => {
+                let forgotten = api.forget(name, keys.iter().cloned()).await?;
+                let given = report::counted(keys.len() as u64, "key");
+                report::note(format_args!(
+                    "The subscription {name} held {forgotten} of {given}, and now holds none."
+                ));
+                return Ok(());
             }
             Action::Remove { name } => {
                 api.delete_subscription(name).await?;
@@ -131,6 +153,18 @@ async fn list(api: &Api, is_json: bool) -> anyhow::Result<()> {
         after = page.next;
         if after.is_none() {
             return listing.finish("durable subscriptions");
+        }
+    }
+}
+
+async fn list_firing(api: &Api, name: &str, is_json: bool) -> anyhow::Result<()> {
+    let (mut listing, mut after) = (Listing::new(&["since", "key", "measured"], is_json), None);
+    loop {
+        let page = api.alerts(name, after.as_deref()).await?;
+        page.items.iter().try_for_each(|alert| listing.push(&alert.json))?;
+        after = page.next;
+        if after.is_none() {
+            return listing.finish("alerts firing");
         }
     }
 }

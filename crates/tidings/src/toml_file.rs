@@ -30,7 +30,7 @@ pub enum Value {
     Text(String),
     /// A number or a time, spelled as a flag would take it.
     Bare(String),
-    Boolean,
+    Boolean(bool),
     /// In the order of the file.
     Table(Vec<Entry>),
     Array(Vec<Entry>),
@@ -84,6 +84,17 @@ impl Entry {
         }
     }
 
+    /// Its value as JSON, in which a time is text.
+    pub fn json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Text(text) => text[..].into(),
+            Value::Bare(text) => serde_json::from_str(text).unwrap_or_else(|_| text[..].into()),
+            Value::Boolean(holds) => (*holds).into(),
+            Value::Table(entries) => entries.iter().map(|it| (it.key.clone(), it.json())).collect(),
+            Value::Array(entries) => entries.iter().map(Self::json).collect(),
+        }
+    }
+
     /// The fault of a key that is none of those `known`.
     pub fn unknown(&self, known: &[&str]) -> String {
         format!("there is no key `{}` here; the keys are {}", self.key, known.join(", "))
@@ -117,7 +128,7 @@ impl Lines {
             ),
             DeValue::Float(number) => Value::Bare(number.to_string()),
             DeValue::Datetime(time) => Value::Bare(time.to_string()),
-            DeValue::Boolean(_) => Value::Boolean,
+            DeValue::Boolean(holds) => Value::Boolean(*holds),
             DeValue::Table(table) => Value::Table(self.table(table)),
             DeValue::Array(array) => Value::Array(
                 array.iter().map(|one| self.entry(key, one.span().start, one)).collect(),

@@ -3,15 +3,15 @@
 
 use crate::output::Output;
 use crate::remote::Remote;
-use crate::{Status, filter, input, report};
+use crate::{Status, filter, flags, input, report};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use std::path::PathBuf;
-use tidings_client::Verdict;
+use tidings_client::{Key, Standing, Verdict};
 use tidings_event::View;
 use tidings_event::body::{self, Document};
 use tidings_filter::explain::{Explanation, explain};
-use tidings_filter::{Dialect, Truth};
+use tidings_filter::{Dialect, Query, Truth};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -20,8 +20,12 @@ use tidings_filter::{Dialect, Truth};
 )]
 pub struct Args {
     /// The filter, such as "total > 100 AND region = 'eu'", or with --subscription an event's id
-    #[arg(value_name = "EXPR|EVENT-ID", allow_hyphen_values = true)]
-    expr: String,
+    #[arg(
+        value_name = "EXPR|EVENT-ID",
+        allow_hyphen_values = true,
+        required_unless_present = "subscription"
+    )]
+    expr: Option<String>,
 
     /// A file of events: JSON Lines, a JSON array, JSON or XML [default: standard input]
     file: Option<PathBuf>,
@@ -34,6 +38,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "dialect"])]
     subscription: Option<String>,
 
+    /// With --subscription: show where its pattern stands for this key, in place of an event's id
+    #[arg(long, requires = "subscription", conflicts_with = "expr", value_parser = flags::client_key, allow_hyphen_values = true)]
+    key: Option<Key>,
+
     /// With --subscription: print the server's answer as a line of JSON
     #[arg(long, requires = "subscription")]
     json: bool,
@@ -44,14 +52,71 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
     let Some(name) = &args.subscription else { return explain_file(&args) };
-    let verdict = args.remote.with_api(async |api| Ok(api.why(name, &args.expr).await?))?;
     let mut output = Output::new();
-    if args.json {
-        output.json(&verdict.json)?
-    } else {
-        draw_verdict(&verdict, &mut output)?
-    }
+    args.remote.with_api(async |api| match &args.expr {
+        Some(id) => match api.why(name, id).await? {
+            verdict if args.json => output.json(&verdict.json),
+            verdict => draw_verdict(&verdict, &mut output),
+        },
+        None => match api.standing(name, args.key.clone()).await.map_err(in_flags)? {
+            standing if args.json => output.json(&standing.json),
+            standing => draw_standing(&standing, &mut output),
+        },
+    })?;
     output.flush().map(|()| Status::Success)
+}
+
+/// The server asks for parameters, where the user has to give arguments.
+fn in_flags(error: tidings_client::Error) -> anyhow::Error {
+    match error {
+        tidings_client::Error::Refused { detail, .. } => {
+            anyhow::anyhow!(
+                detail
+                    .replace("`?id=` and its id", "its id")
+                    .replace("`?id=`", "its id")
+                    .replace("`?key=`", "--key")
+            )
+        }
+        other => other.into(),
+    }
+}
+
+fn draw_standing(standing: &Standing, output: &mut Output) -> anyhow::Result<()> {
+    /// Of an event, only this is parsed, since its body may be nested more deeply than a `Value` can be.
+    #[derive(serde::Deserialize)]
+    struct Seen {
+        id: String,
+        time: String,
+        topic: String,
+    }
+    #[derive(serde::Deserialize)]
+    struct Wait {
+        pattern: String,
+        seen: Vec<Seen>,
+        waits_for: String,
+        until: Option<String>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Answer {
+        waits: Vec<Wait>,
+    }
+    output.piece(Style::new().bold(), &standing.detail);
+    output.end_line()?;
+    let mut line = |style: Style, text: String| {
+        output.piece(style, &text);
+        output.end_line()
+    };
+    for Wait { pattern, seen, waits_for, until } in
+        serde_json::from_str::<Answer>(&standing.json)?.waits
+    {
+        line(Style::new(), format!("  {pattern}"))?;
+        for Seen { id, time, topic } in seen {
+            line(AnsiColor::Green.on_default(), format!("    ✓ saw {id} on {topic} at {time}"))?;
+        }
+        let until = until.map(|time| format!(" until {time}")).unwrap_or_default();
+        line(AnsiColor::Yellow.on_default(), format!("    ? waits for {waits_for}{until}"))?;
+    }
+    Ok(())
 }
 
 fn draw_verdict(verdict: &Verdict, output: &mut Output) -> anyhow::Result<()> {
@@ -83,8 +148,14 @@ fn read(json: &Value) -> Explanation {
 }
 
 fn explain_file(args: &Args) -> anyhow::Result<Status> {
-    let expr = filter::parse(&args.expr, args.dialect)?;
-    filter::warn_of_absent_states([&expr]);
+    let (expr, [yes, no]) =
+        match filter::parse(args.expr.as_deref().unwrap_or_default(), args.dialect)? {
+            Query::Filter(expr) => (expr, ["matches", "does not match"]),
+            Query::Pattern(pattern) => (pattern.any_step(), ["passes a step", "passes no step"]),
+        };
+    if expr.reads_state() {
+        filter::warn_of_absent_states();
+    }
     let mut document = Document::default();
     let (mut events, mut matches) = (0_u64, 0);
     let faults =
@@ -97,9 +168,9 @@ fn explain_file(args: &Args) -> anyhow::Result<Status> {
             events += 1;
             matches += u64::from(explanation.truth == Truth::True);
             let verdict = match explanation.truth {
-                Truth::True => "matches",
-                Truth::False => "does not match",
-                Truth::Unknown => "does not match, since the result is unknown",
+                Truth::True => yes.into(),
+                Truth::False => no.into(),
+                Truth::Unknown => format!("{no}, since the result is unknown"),
             };
             output.piece(Style::new().bold(), &format!("line {}: {verdict}", item.line));
             output.end_line()?;

@@ -40,8 +40,13 @@ impl Api {
     /// the present. From `state`, that is the event that set each current value.
     pub async fn replay(&self, subscription: &Subscription) -> Result<Replay, Error> {
         let start = Request::new(Method::GET, "events").query("follow", Some("false"));
-        let request = (subscription.parameters().into_iter())
-            .fold(start, |request, (name, value)| request.query(name, value));
+        let request =
+            subscription.parameters().into_iter().fold(start, |request, (name, value)| {
+                request.query(
+                    &name,
+                    Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
+                )
+            });
         Ok(Replay { response: self.send(request).await?, partial: Vec::new() })
     }
 

@@ -54,7 +54,7 @@ impl Request {
     pub fn query(mut self, name: &str, value: Option<impl AsRef<str>>) -> Self {
         if let Some(value) = value {
             let joint = if self.target.contains('?') { '&' } else { '?' };
-            self.target += &format!("{joint}{name}={}", escape(value.as_ref()));
+            self.target += &format!("{joint}{}={}", escape(name), escape(value.as_ref()));
         }
         self
     }

@@ -7,6 +7,7 @@ mod catalogue;
 mod consume;
 mod envelope;
 mod forms;
+mod patterns;
 mod publish;
 mod query;
 mod reply;
@@ -86,6 +87,8 @@ fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/subscriptions/{name}/resume", post(s::resume))
         .route("/v1/subscriptions/{name}/rewind", post(s::rewind))
         .route("/v1/subscriptions/{name}/why", get(s::why))
+        .route("/v1/subscriptions/{name}/firing", get(patterns::firing))
+        .route("/v1/subscriptions/{name}/forget", post(patterns::forget))
         .route("/v1/subscriptions/{name}/pull", post(consume::pull))
         .route("/v1/subscriptions/{name}/ack", post(consume::ack))
         .route("/v1/subscriptions/{name}/nack", post(consume::nack))
@@ -134,7 +137,7 @@ fn hint(path: &str) -> &'static str {
     match path.split('/').nth(2).unwrap_or_default() {
         "subscriptions" => {
             "PUT, GET or DELETE /v1/subscriptions/{name}; under it, POST to /pull, /ack, /nack, \
-             /pause, /resume or /rewind, or GET /events or /why"
+             /pause, /resume, /rewind or /forget, or GET /events, /firing or /why"
         }
         "channels" | "templates" | "classes" => "GET the list, or PUT, GET or DELETE one under it",
         "scheduled" => "GET /v1/scheduled, or GET or DELETE /v1/scheduled/{id}",

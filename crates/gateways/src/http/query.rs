@@ -51,6 +51,13 @@ impl Parameter {
         self.parse("`true` or `false`")
     }
 
+    pub fn list(&self) -> Result<Option<Vec<serde_json::Value>>, Problem> {
+        let list = self.text().map(serde_json::from_str).transpose();
+        list.map_err(|_| {
+            Problem::request(format!(r#"`{}` is a JSON list, such as ["a","b"]"#, self.name))
+        })
+    }
+
     fn parse<T: std::str::FromStr>(&self, kind: &str) -> Result<Option<T>, Problem> {
         let value = self.text().map(str::parse).transpose();
         value.map_err(|_| Problem::request(format!("`{}` is {kind}", self.name)))

@@ -12,16 +12,38 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
-use tidings_broker::{Delivery, Selection, Session, Start};
+use tidings_broker::{Delivery, PatternOptions, Selection, Session, Start};
 use tidings_event::cloudevents::Writer;
 use tokio::time::{Instant, timeout_at};
 
 const EVENT_STREAM: &str = "text/event-stream";
 
 pub(super) async fn subscribe(call: Call) -> Reply {
-    let [topic, filter, dialect, from, follow, limit] =
-        call.parameters(["topic", "where", "dialect", "from", "follow", "limit"])?;
-    let selection = Selection::default().with(topic.text(), filter.text(), dialect.text())?;
+    let [topic, filter, dialect, from, follow, limit, options @ ..] = call.parameters([
+        "topic",
+        "where",
+        "dialect",
+        "from",
+        "follow",
+        "limit",
+        "resolved",
+        "repeat",
+        "expect",
+        "time",
+        "tolerance",
+        "max_keys",
+    ])?;
+    let [resolved, repeat, expect, time, tolerance, max_keys] = options;
+    let options = PatternOptions {
+        resolved: resolved.flag()?,
+        repeat: repeat.value,
+        expect: expect.list()?,
+        time: time.value,
+        tolerance: tolerance.value,
+        max_keys: max_keys.count()?.map(|count| count as u64),
+    };
+    let selection =
+        Selection::default().with_options(topic.text(), filter.text(), dialect.text(), options)?;
     let (follow, left) = (follow.flag()?.unwrap_or(true), limit.count()?.unwrap_or(usize::MAX));
     let from = call.header("last-event-id")?.map(str::to_owned).or(from.time());
     let start = from.map_or(Ok(Start::Now), |text| text.parse())?;

@@ -1,8 +1,8 @@
 //! Making, showing, steering and removing durable subscriptions.
 
 use super::call::{Call, FIELDS_BYTES_MAX, take_own_name};
-use super::catalogue;
 use super::reply::{self, Reply};
+use super::{catalogue, patterns};
 use crate::fields::Fields;
 use crate::object::Object;
 use crate::problem::Problem;
@@ -20,8 +20,7 @@ fn read_fields(mut fields: Fields<'_>) -> Result<SubscriptionFields, Problem> {
     for name in SubscriptionFields::LACKING {
         if fields.has(name) {
             return Err(Problem::request(format!(
-                "`{name}` is not in this version of Tidings; leave it out, and pull or stream the \
-                 subscription's events"
+                "`{name}` is not in this version of Tidings; leave it out"
             )));
         }
         fields.discard(name);
@@ -129,8 +128,12 @@ pub(super) async fn rewind(mut call: Call) -> Reply {
 }
 
 pub(super) async fn why(call: Call) -> Reply {
-    let (name, [id]) = (call.name()?, call.parameters(["id"])?);
-    let id = id.value.ok_or_else(|| Problem::request("say which event, with `?id=` and its id"))?;
+    let (name, [id, key]) = (call.name()?, call.parameters(["id", "key"])?);
+    let id = match (id.value, key.value) {
+        (Some(id), None) => id,
+        (None, key) => return patterns::standing(call, name, key).await,
+        (Some(_), Some(_)) => return Err(Problem::request("give `id` or `key`, not both")),
+    };
     call.blocking(move |broker| {
         let verdict = broker.why(&name, &id)?;
         let answer = Object::new()
@@ -139,6 +142,7 @@ pub(super) async fn why(call: Call) -> Reply {
             .with_some("deliveries", verdict.deliveries)
             .with_some("at", verdict.at.as_ref())
             .with_some("explanation", verdict.explanation.as_ref().map(Explained::from))
+            .with_some("keys", Some(&verdict.keys).filter(|keys| !keys.is_empty()))
             .with_event("event", verdict.event.iter(&[0]).next());
         reply::object(answer)
     })

@@ -6,7 +6,7 @@ use crate::durable::Stream;
 use crate::fields::Fields;
 use crate::object::Object;
 use crate::problem::Problem;
-use tidings_broker::{Error, Selection, Start};
+use tidings_broker::{Error, PatternOptions, Selection, Start};
 
 const OPS: &str = "`op` must be subscribe, change, unsubscribe, publish, ack, nack or feedback";
 
@@ -58,6 +58,7 @@ impl Connection<'_> {
     fn consume(&mut self, id: u32, name: &str, fields: &mut Fields<'_>) -> Result<(), Problem> {
         let (window, limit) = (fields.count("window")?, fields.count("limit")?);
         discard_nulls(fields, &["topic", "where", "dialect", "from"]);
+        discard_nulls(fields, &["resolved", "repeat", "expect", "time", "tolerance", "max_keys"]);
         fields.finish()?;
         if self.consumers.has(id) || self.session.selection(id).is_ok() {
             return Err(Error::SubscriptionExists(id).into());
@@ -91,7 +92,16 @@ impl Connection<'_> {
 
 fn take_selection(fields: &mut Fields<'_>, base: Selection) -> Result<Selection, Problem> {
     let (topic, filter) = (fields.text("topic")?, fields.text("where")?);
-    Ok(base.with(topic.as_deref(), filter.as_deref(), fields.text("dialect")?.as_deref())?)
+    let dialect = fields.text("dialect")?;
+    let options = PatternOptions {
+        resolved: fields.take("resolved", "`true` or `false`")?,
+        repeat: fields.text("repeat")?,
+        expect: fields.take("expect", "a list of keys")?,
+        time: fields.text("time")?,
+        tolerance: fields.text("tolerance")?,
+        max_keys: fields.count("max_keys")?.map(|count| count as u64),
+    };
+    Ok(base.with_options(topic.as_deref(), filter.as_deref(), dialect.as_deref(), options)?)
 }
 
 /// Fields of the other kind of subscription may be there as `null`, which is to leave them out.

@@ -1,6 +1,6 @@
 //! Names and values, checked as the server will check them, so that a fault changes nothing.
 
-use super::kind::Kind;
+use super::kind::{Fields, Kind};
 use crate::filter;
 use anyhow::{anyhow, bail, ensure};
 use serde_json::Value;
@@ -52,6 +52,11 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
             Ok(count @ 1..) => return Ok(count.into()),
             _ => bail!("`max_deliveries` must be a whole number, at least 1"),
         },
+        "max_keys" => match text.parse::<u64>() {
+            Ok(count) => return Ok(count.into()),
+            _ => bail!("`max_keys` must be a whole number"),
+        },
+        "to" => SubscriptionFields { to: Some(text.into()), ..Default::default() }.check()?,
         "dead_letter" => topic::check(text)?,
         "key" => ensure!(
             SubscriptionFields::is_key(text),
@@ -64,6 +69,11 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
         _ => {}
     }
     Ok(text.into())
+}
+
+/// Refuses a subscription whose fields are each right, and don't go together.
+pub fn check_together(fields: &Fields) -> anyhow::Result<()> {
+    Ok(serde_json::from_value::<SubscriptionFields>(fields.clone().into())?.check()?)
 }
 
 /// A subscription's field that is left out means this.
@@ -81,7 +91,7 @@ pub fn default(key: &str) -> Option<&'static str> {
 /// One spelling for all that mean the same, such as `90m` and `1h30m`.
 pub fn normal(key: &str, value: &Value) -> Value {
     let spelled = match (key, value.as_str()) {
-        ("retention" | "ttl" | "ack_timeout" | "lease", Some(text)) => {
+        ("retention" | "ttl" | "ack_timeout" | "lease" | "repeat" | "tolerance", Some(text)) => {
             units::duration_us(key, text).ok().map(units::duration_text)
         }
         ("max_size", Some(text)) => units::size_bytes(key, text).ok().map(units::size_text),

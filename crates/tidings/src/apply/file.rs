@@ -67,12 +67,17 @@ impl Reader {
         let name = name.map_err(|fault| self.faults.push((table.line, fault))).unwrap_or_default();
 
         let dialect = entries.iter().find(|it| it.key == "dialect").and_then(|it| it.scalar().ok());
-        let mut fields = Fields::new();
+        let (mut fields, faults) = (Fields::new(), self.faults.len());
         for entry in entries.iter().filter(|entry| !is_name(entry)) {
             match field(kind, entry, dialect) {
                 Ok(value) => drop(fields.insert(entry.key.clone(), value)),
                 Err(fault) => self.faults.push((entry.line, fault)),
             }
+        }
+        if kind == Kind::Subscription && self.faults.len() == faults {
+            self.faults.extend(
+                fields::check_together(&fields).err().map(|fault| (table.line, fault.to_string())),
+            );
         }
         self.items.push(Item { kind, name, line: table.line, fields });
     }
@@ -89,9 +94,16 @@ impl Reader {
 fn field(kind: Kind, entry: &Entry, dialect: Option<&str>) -> Result<serde_json::Value, String> {
     let key = &*entry.key;
     if kind.keys().contains(&key) {
-        fields::checked(key, entry.scalar()?, dialect).map_err(|fault| fault.to_string())
+        match (key, &entry.value) {
+            ("resolved", Value::Boolean(_)) | ("expect", Value::Array(_)) => Ok(entry.json()),
+            ("resolved", _) => Err("`resolved` is true or false, with no quotes".into()),
+            ("expect", _) => {
+                Err(r#"`expect` is a list of keys, such as ["backup", "report"]"#.into())
+            }
+            _ => fields::checked(key, entry.scalar()?, dialect).map_err(|fault| fault.to_string()),
+        }
     } else if kind == Kind::Subscription && SubscriptionFields::LACKING.contains(&key) {
-        Err(format!("`{key}` is not in this version, whose subscriptions are pulled or streamed"))
+        Err(format!("`{key}` is not in this version; remove it"))
     } else if let Value::Table(_) = entry.value {
         let section = kind.section();
         Err(format!(

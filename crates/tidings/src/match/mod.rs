@@ -1,18 +1,20 @@
-//! `tidings match`: grep for events, with one filter or a file of subscriptions. It runs the
-//! server's own index, so it also shows what a server would deliver.
+//! `tidings match`: grep for events, with a filter, a pattern or a file of subscriptions. It runs the
+//! server's own index and patterns, so it also shows what a server would deliver.
 
-use crate::input::{self, Input, Step};
+mod order;
+mod pattern;
+mod subscriptions;
+
+use crate::flags::PatternFlags;
 use crate::output::Output;
-use crate::{Status, filter};
-use anyhow::{Context, anyhow, bail};
-use serde::de::IgnoredAny;
-use std::collections::HashMap;
+use crate::{Status, filter, input};
+use anyhow::{Context, anyhow, ensure};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use tidings_event::body::Document;
-use tidings_event::file::{Form, Item};
+use tidings_event::file::Form;
 use tidings_event::{TopicPattern, View};
-use tidings_filter::{Dialect, Expr};
+use tidings_filter::{Dialect, Expr, Query};
 use tidings_matcher::{Index, Scratch};
 
 const USAGE: &str = "tidings match [OPTIONS] <EXPR> [FILE]...
@@ -20,11 +22,13 @@ const USAGE: &str = "tidings match [OPTIONS] <EXPR> [FILE]...
 
 #[derive(Debug, clap::Args)]
 #[command(
+    mut_arg("time", |arg| arg.help("Read each event's time from this field or attribute [default: @time]")),
+    mut_arg("tolerance", |arg| arg.help("How far out of order events may be [default: any in files, none in a pipe]")),
     override_usage = USAGE,
-    after_help = "Exits 0 if an event matched, 1 if none did, and 2 after any error."
+    after_help = "Exits 0 if an event matched or a pattern fired, 1 if none did, and 2 after any error."
 )]
 pub struct Args {
-    /// The filter, such as "total > 100 AND region = 'eu'"
+    /// The filter, such as "total > 100 AND region = 'eu'", or a pattern, such as "(temp > 30) FOR 5m"
     #[arg(allow_hyphen_values = true, required_unless_present = "subscriptions")]
     expr: Option<OsString>,
 
@@ -33,28 +37,53 @@ pub struct Args {
     files: Vec<PathBuf>,
 
     /// For each event, print the names of the subscriptions in this file that it matches
-    #[arg(long, value_name = "SUBS")]
+    #[arg(long, value_name = "SUBS", conflicts_with_all = ["until", "pattern"])]
     subscriptions: Option<PathBuf>,
 
-    /// Print only how many events match
+    /// Print only how many events match, or how many firings there are
     #[arg(long, conflicts_with = "subscriptions")]
     count: bool,
 
     /// The filter's language
     #[arg(long, value_name = "NAME", default_value = "tidings")]
     dialect: Dialect,
+
+    /// For a pattern: run its clock on to this RFC 3339 or Unix time [default: the last event's]
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+
+    #[command(flatten)]
+    pattern: PatternFlags,
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<Status> {
     if let Some(subscriptions) = &args.subscriptions {
         // There is no filter, so what stands in its place is the first file.
         args.files.splice(..0, args.expr.map(PathBuf::from));
-        return match_subscriptions(subscriptions, &args.files, args.dialect);
+        return subscriptions::run(subscriptions, &args.files, args.dialect);
     }
     let source = args.expr.as_deref().and_then(|source| source.to_str());
-    let expr = filter::parse(source.context("the filter is not UTF-8")?, args.dialect)?;
-    filter::warn_of_absent_states([&expr]);
-    match_filter(&expr, &args.files, args.count)
+    let (files, until, options) = (&args.files[..], args.until.as_deref(), args.pattern.options());
+    match filter::parse(source.context("the filter is not UTF-8")?, args.dialect)? {
+        Query::Pattern(pattern) => pattern::run(
+            pattern,
+            options,
+            pattern::Request { files, until, count_alone: args.count },
+        ),
+        Query::Filter(expr) => {
+            // A script may give the clock whatever it is asked to try.
+            let options = tidings_pattern::Options { time: None, ..options };
+            options.check_unused().map_err(|fault| anyhow!(fault))?;
+            ensure!(
+                until.is_none(),
+                "--until is for a pattern; to leave out later events, test their time in the filter"
+            );
+            if expr.reads_state() {
+                filter::warn_of_absent_states();
+            }
+            match_filter(&expr, files, args.count)
+        }
+    }
 }
 
 fn match_filter(expr: &Expr, files: &[PathBuf], count_alone: bool) -> anyhow::Result<Status> {
@@ -84,113 +113,4 @@ fn match_filter(expr: &Expr, files: &[PathBuf], count_alone: bool) -> anyhow::Re
         output.flush()?;
     }
     Ok(Status::of_search(matches, faults))
-}
-
-fn match_subscriptions(path: &Path, files: &[PathBuf], dialect: Dialect) -> anyhow::Result<Status> {
-    if input::is_standard_input(path)
-        && (files.is_empty() || files.iter().any(|file| input::is_standard_input(file)))
-    {
-        bail!("subscriptions and events can't both come from standard input; name a file for one");
-    }
-    let Some(subscriptions) = read_subscriptions(path, dialect)? else {
-        return Ok(Status::Failure);
-    };
-    filter::warn_of_absent_states(subscriptions.iter().map(|each| &each.expr));
-    let index = Index::default();
-    index.change(|editor| {
-        for (member, Subscription { topic, expr, .. }) in (0..).zip(&subscriptions) {
-            editor.insert(topic, expr, member);
-        }
-    });
-    let names: Vec<Vec<u8>> = subscriptions.into_iter().map(|each| each.name_json).collect();
-    let (mut scratch, mut members) = (Scratch::default(), Vec::new());
-    let faults = input::for_each_event(files, &mut Output::new(), |item, output| {
-        members.clear();
-        index.tune();
-        index.snapshot().each_match(&item.event.as_event(), None, &mut scratch, |member| {
-            members.push(member as usize);
-        });
-        // The file's order, so that two runs can be compared.
-        members.sort_unstable();
-        output.json_with(|out| {
-            out.push(b'[');
-            for (place, member) in members.iter().enumerate() {
-                out.extend((place > 0).then_some(b','));
-                out.extend_from_slice(&names[*member]);
-            }
-            out.push(b']');
-        })
-    })?;
-    Ok(if faults == 0 { Status::Success } else { Status::Failure })
-}
-
-/// A subscription as it is written.
-#[derive(Debug, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Written {
-    name: String,
-    topic: Option<String>,
-    #[serde(rename = "where")]
-    filter: Option<String>,
-    dialect: Option<String>,
-    /// These have no bearing on what matches.
-    #[serde(default, rename = "from")]
-    _from: IgnoredAny,
-    #[serde(default, rename = "to")]
-    _to: IgnoredAny,
-}
-
-#[derive(Debug)]
-struct Subscription {
-    name_json: Vec<u8>,
-    topic: TopicPattern,
-    expr: Expr,
-}
-
-/// Reports every subscription that is broken, and gives `None` if any is.
-fn read_subscriptions(path: &Path, dialect: Dialect) -> anyhow::Result<Option<Vec<Subscription>>> {
-    let mut input = Input::open(path)?;
-    let (mut subscriptions, mut lines) = (Vec::new(), HashMap::new());
-    loop {
-        match input.step() {
-            Step::Event(item, faults) => match read_subscription(item, dialect, &mut lines) {
-                Ok(subscription) => subscriptions.push(subscription),
-                Err(fault) => faults.report_line(item.line, fault),
-            },
-            Step::Broken => {}
-            Step::End => return Ok((input.faults.count == 0).then_some(subscriptions)),
-        }
-    }
-}
-
-/// `lines` has the line of each name so far.
-fn read_subscription(
-    item: &Item,
-    dialect: Dialect,
-    lines: &mut HashMap<String, usize>,
-) -> anyhow::Result<Subscription> {
-    if !item.text.trim_start().starts_with('{') {
-        bail!(
-            r#"a subscription is a JSON object, such as {{"name": "big", "where": "total > 9"}}"#
-        );
-    }
-    let written: Written = serde_json::from_str(&item.text).map_err(|fault| {
-        // Its place counts from the start of the subscription, not of the file.
-        let place = format!(" at line {} column {}", fault.line(), fault.column());
-        anyhow!(fault.to_string().trim_end_matches(&place).to_owned())
-    })?;
-    let dialect = written.dialect.map_or(Ok(dialect), |name| name.parse());
-    let dialect = dialect.map_err(anyhow::Error::msg)?;
-    let topic = TopicPattern::parse(written.topic.as_deref().unwrap_or("**"))?;
-    let expr = match &written.filter {
-        Some(source) => filter::parse(source, dialect)?,
-        None => Expr::everything(),
-    };
-    let mut name_json = Vec::new();
-    tidings_event::json::write_string(&written.name, &mut name_json);
-    if let Some(line) = lines.get(&written.name) {
-        bail!("the name `{}` is taken by line {line}; choose another", written.name);
-    }
-    lines.insert(written.name, item.line);
-    Ok(Subscription { name_json, topic, expr })
 }

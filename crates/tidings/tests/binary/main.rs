@@ -11,6 +11,7 @@ mod consume;
 mod manage;
 mod manual;
 mod r#match;
+mod patterns;
 mod r#pub;
 mod request;
 mod resume;

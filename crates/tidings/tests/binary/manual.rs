@@ -15,7 +15,7 @@ fn fits(text: &str, pattern: &str) -> bool {
 
 #[test]
 fn the_examples_print_what_the_manual_says() {
-    for page in ["cli", "managing", "apply", "operations"] {
+    for page in ["cli", "managing", "apply", "operations", "cookbook"] {
         run_examples(&std::fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap());
     }
 }
@@ -28,6 +28,7 @@ fn run_examples(page: &str) {
     let blocks = page.split("```console\n").skip(1);
     let blocks = blocks.map(|rest| rest.split_once("```").unwrap().0);
     for example in blocks.flat_map(|block| block.split("$ ").skip(1)) {
+        let example = example.replace("\\\n", "");
         let (line, expected) = example.split_once('\n').unwrap();
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(&served.folder).env_remove("TIDINGS_TOKEN");
