@@ -43,7 +43,7 @@ def test_a_stream_resumes_after_a_firing_with_its_partial_matches(server, transp
     server.publish("q", {"kind": "answer", "id": 1, "n": 5})
     rest = resumed.take(3)
     assert [causes(firing) for firing in rest] == [[2, 4], [1, 5], [3, 5]]
-    assert (rest[0]["id"], rest[0]["position"]) == (second["id"], second["position"])
+    assert rest[0]["id"] == second["id"]
 
 
 def test_a_replay_fires_at_the_times_of_the_past_and_then_ends(server):
@@ -117,6 +117,10 @@ def test_an_expected_key_is_missed_and_a_retired_one_forgotten(server, ending):
 
 def test_the_time_of_occurrence_orders_events_and_counts_the_late(server):
     work = Subscription(server, where="CHANGED n", time="at", tolerance="1h")
+    assert (
+        "holds it until"
+        in work.why(server.publish("t", {"n": 8, "at": from_now()})["id"])["detail"]
+    )
     late = server.publish("t", {"n": 9, "at": from_now(hours=-2)})
     assert gap(work.take(1)[0]) == ("late", 1)
     assert "raise `tolerance`" in work.why(late["id"])["detail"]
@@ -173,6 +177,11 @@ def test_one_connection_has_patterns_beside_filters_and_changes_them(server):
         ({"where": "(a = 1) THEN (a = 2)"}, "invalid_filter", "WITHIN"),
         ({"where": "EVERY '0 0 30 2 *'"}, "invalid_filter", "never"),
         ({"where": "(@topic = 'b') FOR 1s", "topic": "a"}, "invalid_request", "never fire"),
+        (
+            {"where": "(a = 1) WITHOUT (@topic = 'b') WITHIN 1s", "topic": "a"},
+            "invalid_request",
+            "widen",
+        ),
         ({"where": "a = 1", "repeat": "1h"}, "invalid_request", "is for a pattern"),
         ({"where": "CHANGED a", "tolerance": "1s"}, "invalid_request", "goes with `time`"),
         ({"where": "CHANGED a", "from": "state"}, "invalid_request", "`state`"),

@@ -6,7 +6,7 @@
 //! | `qI.L-N-H-U.S` | After a cursor for each priority, the lowest first. An empty one is `S`. |
 //! | `sI.S` | With the current state. |
 //! | `eI.M.0` | With all that is kept. `M` tells whether more has been dropped since. |
-//! | `fI.S-T-B.F.N` | After the `N`th firing at the time `F`, of a pattern that started at the sequence `S` and the time `T`, and was asked for at `B`. |
+//! | `fI.S-T-B.F.N` | After the `N`th firing from the time `F` on, of a pattern that started at the sequence `S` and the time `T`, and was asked for at `B`. |
 
 use crate::patterns::{Course, Reached};
 use crate::{Core, Start};

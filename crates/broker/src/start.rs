@@ -30,7 +30,7 @@ pub enum Start {
         incarnation: u64,
         mark: u64,
     },
-    /// After the first `count` firings at `time_us`, of a live pattern that had this course.
+    /// After the first `count` firings from `time_us` on, of a live pattern that had this course.
     Fired {
         incarnation: u64,
         sequence: u64,

@@ -139,6 +139,16 @@ impl AttributesBuf {
     /// Adds an attribute, in place of any earlier one of that name.
     pub fn set(&mut self, name: &str, value: &str, kind: AttributeKind) {
         self.remove(name);
+        self.add(name, value, kind);
+    }
+
+    /// As [`Self::set_text`], of one that it doesn't have.
+    pub fn add_text(&mut self, name: &str, value: &str) {
+        self.add(name, value, AttributeKind::Text);
+    }
+
+    #[inline]
+    fn add(&mut self, name: &str, value: &str, kind: AttributeKind) {
         self.0.push(kind as u8);
         put_bytes(&mut self.0, name.as_bytes());
         put_bytes(&mut self.0, value.as_bytes());
@@ -152,7 +162,7 @@ impl AttributesBuf {
         if self.as_attributes().get(name).is_some() {
             let old = std::mem::take(&mut self.0);
             for kept in Attributes(&old).iter().filter(|attribute| attribute.name != name) {
-                self.set(kept.name, kept.value, kept.kind);
+                self.add(kept.name, kept.value, kept.kind);
             }
         }
     }

@@ -21,6 +21,31 @@ pub fn format_micros(micros: i64) -> String {
     format!("{:.6}", Timestamp::from_microsecond(micros).unwrap_or(beyond))
 }
 
+/// As [`format_micros`], and quick for a time in the same second as the last.
+#[derive(Debug, Default)]
+pub struct Speller {
+    last_us: Option<i64>,
+    text: String,
+}
+
+impl Speller {
+    #[inline]
+    pub fn spell(&mut self, micros: i64) -> &str {
+        const SECOND_US: i64 = 1_000_000;
+        let is_usual = (0..Timestamp::MAX.as_second()).contains(&micros.div_euclid(SECOND_US));
+        match self.last_us.replace(micros) {
+            Some(last_us) if last_us == micros => {}
+            Some(last_us @ 0..) if is_usual && last_us / SECOND_US == micros / SECOND_US => {
+                self.text.truncate(self.text.len() - "000000Z".len());
+                let mut digits = itoa::Buffer::new();
+                self.text.extend([&digits.format(SECOND_US + micros % SECOND_US)[1..], "Z"]);
+            }
+            _ => self.text = format_micros(micros),
+        }
+        &self.text
+    }
+}
+
 /// Reads a duration such as `500ms`, `1.5h`, `7d` or `1h30m`.
 pub fn parse_duration(text: &str) -> Option<SignedDuration> {
     let mut rest = text;
@@ -68,6 +93,16 @@ pub fn format_duration(duration: SignedDuration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_speller_spells_as_if_each_time_were_its_first() {
+        let (mut speller, last_us) = (Speller::default(), Timestamp::MAX.as_microsecond());
+        for base_us in [-1_000_000, 0, 1_800_000_000_000_000, last_us, i64::MAX - 2_000_000] {
+            for micros in [0, 0, 7, -1, -2, 999_999, 1_000_000, 1_000_010].map(|it| base_us + it) {
+                assert_eq!(speller.spell(micros), format_micros(micros));
+            }
+        }
+    }
 
     #[test]
     fn never_is_later_than_any_other_time() {

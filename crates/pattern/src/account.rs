@@ -27,6 +27,12 @@ impl Rule {
         )
     }
 
+    /// The time of arrival at which an event with this sighting has its turn, if it has to wait for it.
+    pub fn turn_us(&self, sighting: &[u8]) -> Option<i64> {
+        let time_us = i64::from_le_bytes(*sighting.first_chunk().filter(|_| self.time.is_some())?);
+        time_us.checked_add(self.tolerance_us)
+    }
+
     /// What is wrong with the time of an event that has this sighting and arrival, if anything.
     pub fn snag_of(&self, sighting: &[u8], arrival_us: i64) -> Option<Snag> {
         match i64::from_le_bytes(*sighting.first_chunk().filter(|_| self.time.is_some())?) {

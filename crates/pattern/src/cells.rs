@@ -1,17 +1,18 @@
-//! Where a run keeps its keys: a cell and a row of lanes for each, found by a hash table, and one heap
-//! of timers. An event that waits for its turn has a cell too, so it is timed and saved like a key.
+//! Where a run keeps its keys: a cell and a row of lanes for each, found by a hash table, and a timer.
+//! An event that waits for its turn has a cell too, so it is timed and saved like a key.
 //!
 //! A timer is left alone when its deadline moves later or goes, which is the common case. It is put
-//! right when it comes up, and the heap is tidied once half of it is stale.
+//! right when it comes up, and the timers are tidied once most are stale.
 
 use crate::lane::Lane;
+use crate::limits::FORESEEN_MAX;
+use crate::timers::Timers;
 use crate::{Key, NEVER};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 /// The numbers are stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub(crate) struct Cell {
     /// The journal has something for it.
     pub is_written: bool,
     is_dirty: bool,
+    hash: u32,
     /// That of its one timer that counts. It is never later than its lanes' deadlines.
     turn: Turn,
 }
@@ -58,13 +60,20 @@ pub(crate) struct Cells {
     cells: Vec<Cell>,
     lanes: Vec<Lane>,
     free: Vec<u32>,
-    by_key: HashTable<u32>,
+    /// A slot and its hash, so that growing needs no cell.
+    by_key: HashTable<(u32, u32)>,
     hasher: RandomState,
-    timers: BinaryHeap<Reverse<(Turn, u32)>>,
+    timers: Timers<(Turn, u32)>,
     /// The cells that have changed since they were saved, if they ever are.
     pub dirty: Option<Vec<u32>>,
     /// About the memory that those in use hold.
     pub bytes: usize,
+}
+
+/// The table reads both ends of a hash.
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 impl Cells {
@@ -93,13 +102,26 @@ impl Cells {
     }
 
     #[inline]
-    pub fn hash(&self, texts: &[u8]) -> u64 {
-        self.hasher.hash_one(texts)
+    pub fn hash(&self, texts: &[u8]) -> u32 {
+        self.hasher.hash_one(texts) as u32
     }
 
     #[inline]
-    pub fn find(&self, hash: u64, texts: &[u8]) -> Option<u32> {
-        self.by_key.find(hash, |slot| *self.cells[*slot as usize].texts == *texts).copied()
+    pub fn find(&self, hash: u32, texts: &[u8]) -> Option<u32> {
+        let is_same = |it: &(u32, u32)| it.1 == hash && *self.cells[it.0 as usize].texts == *texts;
+        self.by_key.find(spread(hash), is_same).map(|(slot, _)| *slot)
+    }
+
+    /// Brings the first few of these keys into the cache. No step waits for another of its loop.
+    #[inline]
+    pub fn warm<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        type Some = SmallVec<[u32; FORESEEN_MAX]>;
+        let hashes: Some = keys.take(FORESEEN_MAX).map(|texts| self.hash(texts)).collect();
+        let find = |hash: &u32| self.by_key.iter_hash(spread(*hash)).next().map(|(slot, _)| *slot);
+        let slots: Some = hashes.iter().filter_map(find).collect();
+        let cells = || slots.iter().map(|slot| self.get(*slot));
+        black_box(cells().fold(0, |sum, (cell, lanes)| sum ^ cell.hash as usize ^ lanes[0].len()));
+        black_box(cells().flat_map(|(_, lanes)| lanes).fold(0, |sum, it| sum ^ it.size_bytes()));
     }
 
     /// A free slot, which stays free until it is [`Self::occupy`]d.
@@ -114,15 +136,23 @@ impl Cells {
 
     pub fn grow_to(&mut self, bound: u32) {
         while self.bound() < bound {
-            let (texts, literals, role, is_written, is_dirty) = Default::default();
-            self.cells.push(Cell { texts, literals, role, is_written, is_dirty, turn: UNARMED });
+            let (texts, literals, role, is_written, is_dirty, hash) = Default::default();
+            self.cells.push(Cell {
+                texts,
+                literals,
+                role,
+                is_written,
+                is_dirty,
+                hash,
+                turn: UNARMED,
+            });
             self.lanes.extend((0..self.width).map(|_| Lane::Empty));
         }
     }
 
     /// Takes the [`Self::spare`] slot, with whatever its lanes have been given. A key needs its hash.
     #[inline]
-    pub fn occupy(&mut self, role: Role, texts: &[u8], literals: u8, hash: u64) -> u32 {
+    pub fn occupy(&mut self, role: Role, texts: &[u8], literals: u8, hash: u32) -> u32 {
         let slot = self.spare();
         self.free.pop();
         let cell = &mut self.cells[slot as usize];
@@ -132,11 +162,11 @@ impl Cells {
     }
 
     #[inline]
-    fn enter(&mut self, slot: u32, hash: u64) {
-        let Self { cells, hasher, .. } = self;
-        if cells[slot as usize].is_key() {
-            let rehash = |slot: &u32| hasher.hash_one(&cells[*slot as usize].texts[..]);
-            self.by_key.insert_unique(hash, slot, rehash);
+    fn enter(&mut self, slot: u32, hash: u32) {
+        let cell = &mut self.cells[slot as usize];
+        if cell.is_key() {
+            cell.hash = hash;
+            self.by_key.insert_unique(spread(hash), (slot, hash), |(_, hash)| spread(*hash));
         }
         self.settle(slot, 0);
     }
@@ -153,7 +183,7 @@ impl Cells {
 
     #[inline]
     pub fn size_bytes(&self, slot: u32) -> usize {
-        /// Its share of the hash table and the heap.
+        /// Its share of the hash table and the timers.
         const FINDING_BYTES: usize = 40;
         let (cell, lanes) = self.get(slot);
         let fixed = size_of::<Cell>() + size_of_val(lanes) + FINDING_BYTES;
@@ -163,11 +193,14 @@ impl Cells {
     /// To be called after a cell's lanes have changed, with the size that it had before.
     #[inline]
     pub fn settle(&mut self, slot: u32, before_bytes: usize) {
-        self.bytes = self.bytes - before_bytes + self.size_bytes(slot);
         let (cell, lanes) = self.get(slot);
         if cell.role != Role::Expected && lanes.iter().all(Lane::is_empty) {
-            return self.remove(slot);
-        } else if lanes.iter().any(|lane| lane.due_us() < cell.turn.0) {
+            self.bytes -= before_bytes;
+            return self.free(slot);
+        }
+        let is_sooner = lanes.iter().any(|lane| lane.due_us() < cell.turn.0);
+        self.bytes = self.bytes - before_bytes + self.size_bytes(slot);
+        if is_sooner {
             self.arm(slot, self.turn_of(slot));
         }
         self.mark(slot);
@@ -176,16 +209,21 @@ impl Cells {
     #[inline]
     pub fn remove(&mut self, slot: u32) {
         self.bytes -= self.size_bytes(slot);
+        self.get_mut(slot).1.fill_with(Lane::default);
+        self.free(slot);
+    }
+
+    /// Its lanes are empty.
+    #[inline]
+    fn free(&mut self, slot: u32) {
         let (cell, _) = self.get(slot);
         if cell.is_key()
-            && let Ok(found) =
-                self.by_key.find_entry(self.hash(&cell.texts), |other| *other == slot)
+            && let Ok(found) = self.by_key.find_entry(spread(cell.hash), |other| other.0 == slot)
         {
             found.remove();
         }
-        let (cell, lanes) = self.get_mut(slot);
+        let cell = &mut self.cells[slot as usize];
         (cell.role, cell.texts, cell.turn) = (Role::Free, SmallVec::new(), UNARMED);
-        lanes.fill_with(Lane::default);
         self.free.push(slot);
         self.mark(slot);
     }
@@ -230,20 +268,20 @@ impl Cells {
             return;
         }
         if self.timers.len() > 2 * (self.cells.len() - self.free.len()) + 1024 {
-            self.timers.retain(|Reverse((turn, slot))| self.cells[*slot as usize].turn == *turn);
+            self.timers.retain(|(turn, slot)| self.cells[*slot as usize].turn == *turn);
         }
-        self.timers.push(Reverse((turn, slot)));
+        self.timers.push((turn, slot));
     }
 
     /// Nothing is due before this.
     #[inline]
     pub fn next_due_us(&self) -> i64 {
-        self.timers.peek().map_or(NEVER, |Reverse(((due_us, _), _))| *due_us)
+        self.timers.first().map_or(NEVER, |((due_us, _), _)| due_us)
     }
 
     /// Takes the first timer. If that counts, it gives the cell that is due and when.
     pub fn pop(&mut self) -> Option<(u32, i64)> {
-        let Reverse((turn, slot)) = self.timers.pop()?;
+        let (turn, slot) = self.timers.pop()?;
         if self.cells[slot as usize].turn != turn {
             return None;
         }

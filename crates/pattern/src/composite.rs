@@ -6,11 +6,10 @@ use crate::lane::Partial;
 use crate::limits::{COMPOSITE_BYTES, COMPOSITE_BYTES_MAX};
 use crate::{Key, Rule};
 use hashbrown::HashMap;
-use std::fmt::Write;
 use tidings_event::cloudevents::Writer;
 use tidings_event::limits::DEPTH_MAX;
-use tidings_event::time::format_micros;
-use tidings_event::{AttributeKind, Event, EventBuf, Origin, json};
+use tidings_event::time::{Speller, format_micros};
+use tidings_event::{AttributeKind, Event, EventBuf, Origin, Stamp, json};
 use tidings_filter::pattern::NodeId;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
@@ -135,7 +134,17 @@ impl Outbox {
 }
 
 pub(crate) fn id_of(print: u128) -> String {
-    format!("{print:032x}")
+    let mut id = String::new();
+    put_hex(print, &mut id);
+    id
+}
+
+fn put_hex(print: u128, out: &mut String) {
+    let (bytes, mut digits) = (print.to_be_bytes(), [0; 32]);
+    for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)]);
+    }
+    out.push_str(str::from_utf8(&digits).unwrap_or_default());
 }
 
 /// Writes the events of one rule's firings.
@@ -149,7 +158,7 @@ pub struct Composer {
     origin: Origin,
     writer: Writer,
     event: EventBuf,
-    time: (i64, String),
+    time: Speller,
     id: String,
     /// What may still be spent on causes' bodies.
     pub room_bytes: usize,
@@ -171,7 +180,7 @@ impl Composer {
             origin: Origin { position_prefix: position_prefix.into(), ..Origin::default() },
             writer: Writer::default(),
             event: EventBuf::default(),
-            time: (0, format_micros(0)),
+            time: Speller::default(),
             id: String::new(),
             room_bytes: usize::MAX,
         }
@@ -189,32 +198,29 @@ impl Composer {
         event.implied_json = true;
 
         self.id.clear();
-        // Writing to a string can't fail.
-        let _ = match firing.kind {
-            Kind::Fired => write!(self.id, "{:032x}", firing.print),
-            Kind::Repeated => write!(self.id, "{:032x}-{}", firing.print, firing.time_us),
-            Kind::Resolved => write!(self.id, "{:032x}-resolved", firing.print),
-        };
-        if self.time.0 != firing.time_us {
-            self.time = (firing.time_us, format_micros(firing.time_us));
+        put_hex(firing.print, &mut self.id);
+        match firing.kind {
+            Kind::Fired => {}
+            Kind::Repeated => self.id.extend(["-", itoa::Buffer::new().format(firing.time_us)]),
+            Kind::Resolved => self.id.push_str("-resolved"),
         }
         let kind =
             if firing.kind == Kind::Resolved { "tidings.resolved" } else { "tidings.pattern" };
-        let last = firing.causes.last().map(|cause| cause.event.open(&mut self.origin).0);
+        let last = firing.causes.last().map(|cause| cause.event.open().0);
         let is_news = firing.kind != Kind::Fired;
         let (first, since) =
             is_news.then(|| (id_of(firing.print), format_micros(firing.since_us))).unzip();
         for (name, value) in [
             ("id", Some(&*self.id)),
             ("type", Some(kind)),
-            ("time", Some(&self.time.1)),
+            ("time", Some(self.time.spell(firing.time_us))),
             ("subscription", self.subscription.as_deref()),
             ("firing", first.as_deref()),
             ("since", since.as_deref()),
             ("measured", firing.measured.as_deref()),
             (TRAIL, last.and_then(|last| last.attributes.get(TRAIL))),
         ] {
-            value.into_iter().for_each(|value| event.attributes.set_text(name, value));
+            value.into_iter().for_each(|value| event.attributes.add_text(name, value));
         }
         if !is_whole {
             event.attributes.set(TRUNCATED, "true", AttributeKind::Literal);
@@ -237,7 +243,12 @@ impl Composer {
                 break;
             }
             out.extend((place > 0).then_some(b','));
-            let (event, stamp) = cause.open(&mut self.origin);
+            let (event, stamp) = cause.open();
+            let Origin { source, id_prefix, .. } = stamp.origin;
+            if (&self.origin.id_prefix, &self.origin.source) != (id_prefix, source) {
+                (self.origin.id_prefix, self.origin.source) = (id_prefix.clone(), source.clone());
+            }
+            let stamp = Stamp { origin: &self.origin, ..stamp };
             is_whole &= !event.body.is_empty() || event.attributes.get(TRUNCATED).is_none();
             let room = COMPOSITE_BYTES.saturating_sub(before - start).min(self.room_bytes);
             if event.body.len() <= room && !json::is_deeper(event.body, DEPTH_MAX - LEVELS_ABOVE) {

@@ -121,6 +121,16 @@ impl Run {
         self.slot_of(key).map(|slot| self.drop_key(slot)).is_some()
     }
 
+    /// Ends every alert, as a run must before another takes its place.
+    pub fn resolve_all(&mut self) {
+        let slots = 0..if self.rule.tells_resolved { self.cells.bound() } else { 0 };
+        for slot in slots {
+            if self.cells.get(slot).0.is_key() {
+                self.drop_key(slot);
+            }
+        }
+    }
+
     /// Its alerts are resolved.
     fn drop_key(&mut self, slot: u32) {
         let (cell, lanes) = self.cells.get(slot);

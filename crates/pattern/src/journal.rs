@@ -11,7 +11,10 @@ use crate::lane::Lane;
 use std::ops::Range;
 use tidings_event::wire::{put_bytes, put_varint, take_bytes, take_varint};
 
-const PAGE_BYTES: usize = 256 << 10;
+/// Unless one cell is larger. A store gives a row a power of two, so this is a little under one.
+const PAGE_BYTES: usize = 63 << 10;
+/// A sweep starts once the pages take so many times the memory of their run.
+const STALENESS: usize = 3;
 /// A sweep writes at least this much with each save, so a small run's takes only one.
 const SWEPT_BYTES_MIN: usize = 16 << 10;
 /// A larger cell is costly to write whole for each small change.
@@ -65,8 +68,6 @@ impl<F: FnMut(u64, Option<&[u8]>)> Save<'_, F> {
         let is_free = cell.role == Role::Free;
         if !std::mem::replace(&mut cell.is_written, !is_free) && is_free {
             return 0;
-        } else if self.cells.len() >= PAGE_BYTES {
-            self.turn_page();
         }
         let (start, page) = (self.cells.len(), &mut self.cells);
         put_varint(page, u64::from(slot) << 2 | cell.role as u64);
@@ -75,13 +76,20 @@ impl<F: FnMut(u64, Option<&[u8]>)> Save<'_, F> {
             put_bytes(page, &cell.texts);
             lanes.iter().for_each(|lane| lane.write(page));
         }
-        self.cells.len() - start
+        let bytes = self.cells.len() - start;
+        if self.cells.len() > PAGE_BYTES && start > 0 {
+            self.turn_page(start);
+        }
+        bytes
     }
 
-    fn turn_page(&mut self) {
-        let mut page = self.head.clone();
+    /// Stores the cells before `end`.
+    fn turn_page(&mut self, end: usize) {
+        let mut page = Vec::with_capacity(self.head.len() + end + 32);
+        page.extend_from_slice(&self.head);
         Sweep::write(self.journal.sweep, &mut page);
-        page.append(&mut self.cells);
+        page.extend_from_slice(&self.cells[..end]);
+        self.cells.drain(..end);
         (self.store)(self.journal.pages.end, Some(&page));
         self.journal.pages.end += 1;
         self.journal.bytes += page.len();
@@ -122,7 +130,11 @@ impl Journal {
                     (*input.split_off_first()?, take_bytes(input)?.into());
             }
             for lane in lanes {
-                *lane = if cell.is_written { Lane::read(input)? } else { Lane::Empty };
+                *lane = if cell.is_written {
+                    Lane::read(input, run.copier.get_mut())?
+                } else {
+                    Lane::Empty
+                };
             }
         }
         Some(note)
@@ -142,7 +154,7 @@ impl Journal {
         note: &[u8],
         store: impl FnMut(u64, Option<&[u8]>),
     ) -> usize {
-        if self.sweep.is_none() && self.bytes > 2 * run.cells.bytes {
+        if self.sweep.is_none() && self.bytes > STALENESS * run.cells.bytes {
             let (first_page, stale_bytes) = (self.pages.end, self.bytes);
             self.sweep = Some(Sweep { first_page, stale_bytes, next_slot: 0 });
         }
@@ -173,7 +185,7 @@ impl Journal {
         }
         let done = sweep.take_if(|sweep| sweep.next_slot >= run.cells.bound());
         save.journal.sweep = sweep;
-        save.turn_page();
+        save.turn_page(save.cells.len());
         if let Some(done) = done {
             (save.journal.pages.start..done.first_page).for_each(|stale| (save.store)(stale, None));
             self.pages.start = done.first_page;

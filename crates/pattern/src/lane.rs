@@ -2,7 +2,7 @@
 //! keeps its state in lanes, so timers, sizes, saving and `why` need know little of forms.
 
 use crate::NEVER;
-use crate::cause::Causes;
+use crate::cause::{Causes, Copier};
 use crate::window::Window;
 use std::collections::VecDeque;
 use tidings_event::wire::{put_varint, take_varint};
@@ -121,7 +121,11 @@ impl Lane {
             }
             return Some(partial);
         }
-        if place == 0 && self.len() == 1 { self.drain().next() } else { None }
+        match std::mem::take(self) {
+            Self::One(partial) if place == 0 => return Some(partial),
+            other => *self = other,
+        }
+        None
     }
 
     /// The first, if its deadline has come.
@@ -133,12 +137,8 @@ impl Lane {
     /// Takes them all.
     #[inline]
     pub fn drain(&mut self) -> impl Iterator<Item = Partial> + use<> {
-        let (one, many) = match std::mem::take(self) {
-            Self::Empty | Self::Window(_) => (None, VecDeque::new()),
-            Self::One(partial) => (Some(partial), VecDeque::new()),
-            Self::Many(queue) => (None, queue.partials),
-        };
-        one.into_iter().chain(many)
+        let mut taken = std::mem::take(self);
+        std::iter::from_fn(move || taken.remove(0))
     }
 
     /// Gives each a deadline anew.
@@ -167,7 +167,7 @@ impl Lane {
         }
     }
 
-    pub fn read(input: &mut &[u8]) -> Option<Self> {
+    pub fn read(input: &mut &[u8], copier: &mut Copier) -> Option<Self> {
         let (mut lane, head) = (Self::Empty, take_varint(input)?);
         if head == 1 {
             return Window::read(input).map(|window| Self::Window(Box::new(window)));
@@ -175,7 +175,7 @@ impl Lane {
         for _ in 0..head / 2 {
             let due_us = Some(take_varint(input)? as i64).filter(|due| *due != 0);
             let (due_us, note) = (due_us.map_or(NEVER, |due| due >> 1), take_varint(input)?);
-            lane.insert(Partial { due_us, note, causes: Causes::read(input)? });
+            lane.insert(Partial { due_us, note, causes: Causes::read(input, copier)? });
         }
         Some(lane)
     }

@@ -27,6 +27,7 @@ mod run;
 mod sighting;
 mod snag;
 mod standing;
+mod timers;
 mod window;
 
 pub use composite::{CLOCK_TOPIC, Composer, Firing, TRAIL};

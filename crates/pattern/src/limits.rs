@@ -21,5 +21,7 @@ pub const WINDOW_INSTANTS_MAX: usize = 4096;
 pub const COMPOSITE_BYTES: usize = 8 << 20;
 /// Past this, they are left out.
 pub const COMPOSITE_BYTES_MAX: usize = 15 << 20;
+/// Sightings that are worth reading ahead for at once.
+pub const FORESEEN_MAX: usize = 32;
 /// Partial matches that are shown for one stage of one key.
 pub const SHOWN_MAX: usize = 20;

@@ -204,6 +204,13 @@ impl Rule {
             let mut values = watch.filter.conditions().iter().filter_map(Expr::attribute_values);
             !values.any(|(name, values)| name == "topic" && values.iter().all(is_outside))
         };
+        if let Some(guard) = self.pattern.idle_guard(&can_match) {
+            return Err(format!(
+                "WITHOUT {} could never stop a firing, since it needs a topic that `{topic}` doesn't \
+                 select; widen the subscription's topic",
+                guard.text
+            ));
+        }
         match self.alternatives.iter().find(|(id, _)| !self.pattern.can_fire(*id, &can_match)) {
             None => Ok(()),
             Some((id, _)) => Err(format!(

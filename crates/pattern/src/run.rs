@@ -3,18 +3,19 @@
 //! Its caller first brings it up to an event's time of arrival, and then shows it the event. On the
 //! time of occurrence, the run's own clock is behind that by the tolerance, and events wait for it.
 
-use crate::cause::{Cause, Causes, Copied};
+use crate::cause::{Cause, Causes, Copier};
 use crate::cells::{Cells, Role};
 use crate::composite::Outbox;
 use crate::lane::{Lane, Partial};
 use crate::limits::RUN_BYTES_MAX;
 use crate::moment::{self, Arrival, Moment, Signal};
-use crate::sighting::Seen;
+use crate::sighting::{Seen, first_key};
 use crate::snag::Snags;
 use crate::{Firing, Key, NEVER, Rule, Snag};
+use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::sync::Arc;
-use tidings_event::{Event, Origin, Stamp, States};
+use tidings_event::{Event, Stamp, States};
 
 #[derive(Debug)]
 pub struct Run {
@@ -32,7 +33,7 @@ pub struct Run {
     pub(crate) snags: Snags,
     pub(crate) snags_told: Snags,
     signals: Vec<Signal>,
-    scratch: RefCell<Vec<u8>>,
+    pub(crate) copier: RefCell<Copier>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
@@ -49,7 +50,7 @@ impl Run {
     /// `seed` tells the ids of its firings from those of other runs. It has no key until it is
     /// [`Self::start`]ed or sees an event.
     pub fn new(rule: Arc<Rule>, seed: u64, states: Option<Arc<dyn States>>) -> Self {
-        let (mut outbox, (order, snags, snags_told, signals, scratch)) =
+        let (mut outbox, (order, snags, snags_told, signals, copier)) =
             (Outbox::default(), Default::default());
         outbox.seed = seed;
         let (cells, clock_us, resumed_us) = (Cells::new(rule.lanes), i64::MIN, i64::MIN);
@@ -64,7 +65,7 @@ impl Run {
             snags,
             snags_told,
             signals,
-            scratch,
+            copier,
         }
     }
 
@@ -109,6 +110,17 @@ impl Run {
         true
     }
 
+    /// Reads ahead what these sightings will need. Their cache misses then overlap, which those of one
+    /// event after another can't. It changes nothing but the time taken.
+    #[inline]
+    pub fn foresee<'a>(&self, sightings: impl Iterator<Item = &'a [u8]>) {
+        /// So many keys fit in a cache anyway.
+        const FEW_KEYS: usize = 4096;
+        if self.cells.keys() > FEW_KEYS && self.rule.time.is_none() {
+            self.cells.warm(sightings.filter_map(first_key));
+        }
+    }
+
     /// Shows it an event with what [`Rule::read`] noted, once it has been advanced to its arrival.
     #[inline]
     pub fn see(&mut self, arrival_us: i64, event: Event<'_>, stamp: Stamp<'_>, sighting: &[u8]) {
@@ -123,8 +135,8 @@ impl Run {
             _ if self.is_full() => Snag::Memory,
             time_us => {
                 self.order += 1;
-                let event = Copied::of(&event, &stamp, self.order, self.scratch.get_mut());
-                let (slot, causes) = (self.cells.spare(), Causes::One(Cause { event, watch: 0 }));
+                let event = self.copier.get_mut().copy(&event, &stamp, self.order);
+                let (slot, causes) = (self.cells.spare(), Causes::One(Cause::new(event, 0)));
                 self.cells.get_mut(slot).1[0] = Lane::One(Partial::new(time_us, causes));
                 self.cells.occupy(Role::Waiting, sighting, 0, 0);
                 return;
@@ -145,10 +157,10 @@ impl Run {
             return self.visit(slot, due_us, None);
         }
         let waiting = lanes[0].first().map(|waiting| waiting.causes.clone()).unwrap_or_default();
-        let (sighting, mut origin) = (cell.texts.clone(), Origin::default());
+        let sighting = SmallVec::<[u8; 64]>::from_slice(&cell.texts);
         self.cells.remove(slot);
         if let Some(cause) = waiting.first() {
-            let (event, stamp) = cause.event.open(&mut origin);
+            let (event, stamp) = cause.event.open();
             self.take(due_us, event, stamp, &sighting);
         }
     }
@@ -159,9 +171,9 @@ impl Run {
         let Some(sighting) = self.rule.decode(sighting) else { return };
         self.snags[Snag::LongKey as usize] += u64::from(sighting.has_long_key);
         self.order += 1;
-        let (seen, scratch) = (&sighting.seen[..], RefCell::new(self.scratch.take()));
+        let seen = &sighting.seen[..];
         let (order, copy) = (self.order, Default::default());
-        let arrival = Arrival { event, stamp, order, seen, copy, scratch: &scratch };
+        let arrival = Arrival { event, stamp, order, seen, copy };
         let mut done = 0_u64;
         for (at, Seen { watch, texts, literals, .. }) in seen.iter().enumerate() {
             if done >> watch & 1 == 1 {
@@ -176,8 +188,6 @@ impl Run {
                 None => self.visit_new((texts, *literals, hash), now_us, (&arrival, watches)),
             }
         }
-        drop(arrival);
-        self.scratch = scratch;
     }
 
     #[inline]
@@ -192,7 +202,7 @@ impl Run {
 
     /// Tries a key that it doesn't have in a spare cell, and keeps that only if something is left in it.
     #[inline]
-    fn visit_new(&mut self, key: (&[u8], u8, u64), now_us: i64, event: (&Arrival<'_>, u64)) {
+    fn visit_new(&mut self, key: (&[u8], u8, u32), now_us: i64, event: (&Arrival<'_>, u64)) {
         let ((texts, literals, hash), slot) = (key, self.cells.spare());
         let before = (self.outbox.firings.len(), self.outbox.fired, self.snags);
         self.announce(slot, now_us, Some(event), Some((texts, literals)));
@@ -233,6 +243,7 @@ impl Run {
             arrival: event.map(|(arrival, _)| arrival),
             watches: event.map_or(0, |(_, watches)| watches),
             signals: &mut self.signals,
+            copier: &self.copier,
             is_full,
             snag: None,
         };

@@ -127,6 +127,13 @@ impl Rule {
     }
 }
 
+/// The texts of the first key in a sighting that has no time.
+#[inline]
+pub(crate) fn first_key(sighting: &[u8]) -> Option<&[u8]> {
+    let (&[_, _, low, high], rest) = sighting.split_first_chunk()?;
+    rest.get(..usize::from(u16::from_le_bytes([low, high])))
+}
+
 /// A field that is an array gives each of its numbers.
 fn amount<'a>(scope: Scope<'a>, operand: &'a Operand, function: Function) -> Option<Tally> {
     let mut tally = Tally::default();

@@ -5,7 +5,7 @@ use crate::composite::id_of;
 use crate::lane::{Lane, Partial};
 use crate::limits::SHOWN_MAX;
 use crate::moment::measured;
-use crate::{Composer, Key, NEVER, Rule, Run};
+use crate::{Composer, Key, NEVER, Rule, Run, Snag};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tidings_event::time::format_micros;
@@ -151,7 +151,13 @@ impl Run {
             (cell.map_or(key.clone(), |(cell, _)| cell.key()), key.values().count());
         let mut ids = rule.alternatives.iter().map(|(id, _)| *id);
         let id = ids.find(|id| rule.pattern.key_of(*id).len() == fields).unwrap_or(0);
-        let detail = summary(&firing, &waits, hidden);
+        let mut detail = summary(&firing, &waits, hidden);
+        if slot.is_none() && self.cells.keys() >= rule.keys_max {
+            detail = format!("it holds nothing for this key: {}", Snag::Keys.detail(rule));
+        } else if rule.time.is_some() && self.clock_us > i64::MIN {
+            let time = format_micros(self.clock_us);
+            detail += &format!("; events from {time} on are still waiting out the tolerance");
+        }
         Standing { key: composer.key_json(&key, id), detail, firing, waits }
     }
 }

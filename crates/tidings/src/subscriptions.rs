@@ -114,9 +114,13 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
             Action::Firing { name } => return list_firing(api, name, args.json).await,
             Action::Forget { name, keys } => {
                 let forgotten = api.forget(name, keys.iter().cloned()).await?;
-                let given = report::counted(keys.len() as u64, "key");
+                let (unknown, forgotten) =
+                    (keys.len() as u64 - forgotten, report::counted(forgotten, "key"));
+                let rest = (unknown > 0)
+                    .then(|| format!(" It held nothing for {unknown} of those given."));
                 report::note(format_args!(
-                    "The subscription {name} held {forgotten} of {given}, and now holds none."
+                    "The subscription {name} forgot {forgotten}.{}",
+                    rest.unwrap_or_default()
                 ));
                 return Ok(());
             }

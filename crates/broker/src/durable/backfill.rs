@@ -9,10 +9,12 @@ use super::row::add_runs;
 use super::{refresh, stored};
 use crate::draft::Draft;
 use crate::gap::Gap;
+use crate::log::FIRINGS;
 use crate::publish::DurableRun;
 use crate::tables::{SUBSCRIPTIONS, owned_key};
 use crate::transaction::Transaction;
 use crate::{Core, Error, commit};
+use hashbrown::HashMap;
 use tidings_matcher::{Index, Scratch};
 use tidings_store::{Entry, Sieve};
 
@@ -95,6 +97,8 @@ fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u6
     commit::wait(core, &barrier)?;
 
     let (snapshot, mut runs, mut damage) = (index.snapshot(), Vec::new(), 0);
+    let firsts: HashMap<u64, u64> =
+        due.iter().filter(|it| it.2.course.is_some()).map(|it| (it.2.id, it.1)).collect();
     let write = |entry: &Entry, runs: &mut Vec<DurableRun>, transaction: &mut Transaction<'_>| {
         runs.sort_by_key(|run| run.subscription);
         add_runs(&mut transaction.edits, entry, runs);
@@ -108,11 +112,22 @@ fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u6
     };
     let mut transaction = Transaction::new(core);
     (transaction.generation, transaction.is_idle) = (generation, true);
-    for page in core.log.pages(first..until, &sieve) {
+    for page in core.log.pages_with_firings(first..until, &sieve) {
         let page = page?;
         damage = page.damaged.last().map_or(damage, |damaged| damaged.end);
         for entry in &page.entries {
-            for (event, at) in entry.batch.iter().zip(0_u32..) {
+            let is_fired = entry.terms.channel == FIRINGS;
+            if let Some((id, first)) =
+                entry.terms.producer.filter(|_| is_fired).and_then(|id| firsts.get_key_value(&id))
+            {
+                let places = first.saturating_sub(entry.sequence) as u32..entry.batch.len() as u32;
+                runs.push(DurableRun {
+                    subscription: *id,
+                    lane: entry.terms.priority as u8,
+                    places,
+                });
+            }
+            for (event, at) in entry.batch.iter().zip(0_u32..).take_while(|_| !is_fired) {
                 let stamp = entry.stamp().offset(at.into());
                 snapshot.each_match(&event, Some(stamp), &mut scratch, |place| {
                     let (_, first, Definition { id, .. }) = due[place as usize];

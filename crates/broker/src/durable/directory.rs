@@ -2,7 +2,7 @@
 
 use super::fields::Definition;
 use super::{backfill, stored};
-use crate::patterns::{self, Brief};
+use crate::patterns::{self, Brief, Kind};
 use crate::tables::{self, SUBSCRIPTIONS};
 use crate::{Core, Error, Selection};
 use hashbrown::HashMap;
@@ -59,20 +59,21 @@ impl Directory {
 pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Error> {
     for some in changed.chunks(TOGETHER_MAX) {
         let (mut directory, mut updates) = (core.durables.directory.lock(), Vec::new());
-        let mut briefs = Vec::new();
+        let mut kinds = Vec::new();
         for (name, id) in some {
             let definition = stored(core, name)?.filter(|definition| definition.id == *id);
             core.durables.follow(*id, definition.as_ref())?;
             let republishes = definition.as_ref().is_some_and(|it| it.fields.to.is_some());
             core.durables.republishers.follow(*id, republishes.then_some(name));
             let selection = definition.as_ref().map(|it| it.fields.selection()).transpose()?;
-            let brief =
-                definition.zip(selection.as_ref()).and_then(|(it, own)| it.brief(name, own));
-            briefs.push((*id, brief));
+            let kind = definition.zip(selection.as_ref()).map_or(Kind::Removed, |(it, own)| {
+                it.brief(name, own).map(Box::new).map_or(Kind::Filter, Kind::Pattern)
+            });
+            kinds.push((*id, kind));
             updates.push((*id, selection.map(|selection| (name[..].into(), selection))));
         }
         directory.apply(core, &mut updates);
-        patterns::follow(core, briefs)?;
+        patterns::follow(core, kinds)?;
     }
     Ok(())
 }

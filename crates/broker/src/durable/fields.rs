@@ -129,12 +129,16 @@ impl SubscriptionFields {
     }
 
     pub(super) fn selects_as(&self, other: &Self) -> bool {
-        let parts = |fields: &'_ Self| {
-            let (topic, dialect) = (fields.topic.as_deref(), fields.dialect.as_deref());
-            let (topic, dialect) = (topic.unwrap_or("**"), dialect.unwrap_or("tidings"));
-            (topic.to_owned(), fields.filter.clone(), dialect.to_owned(), fields.time.clone())
+        let is_same_topic =
+            self.topic.as_deref().unwrap_or("**") == other.topic.as_deref().unwrap_or("**");
+        let is_same_pattern = || {
+            let [own, other] = [self, other].map(|it| it.selection().ok()?.rule().cloned());
+            own.zip(other).is_some_and(|(own, other)| own.pattern == other.pattern)
         };
-        parts(self) == parts(other)
+        is_same_topic
+            && self.time == other.time
+            && ((&self.filter, &self.dialect) == (&other.filter, &other.dialect)
+                || is_same_pattern())
     }
 
     pub(super) fn rules(&self) -> Result<Rules, Error> {
@@ -184,7 +188,8 @@ pub(super) struct Definition {
     /// nothing is handed out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill: Option<u64>,
-    /// About the first sequence that its present filter was tried on.
+    /// About the first sequence that its present filter was tried on, or that the firings of its
+    /// present course can have.
     pub since: u64,
     /// When its lease is next looked at.
     #[serde(skip_serializing_if = "Option::is_none")]

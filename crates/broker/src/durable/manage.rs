@@ -1,8 +1,7 @@
-//! Making, changing, showing and removing durable subscriptions. All of this blocks.
+//! Making, changing and removing durable subscriptions. All of this blocks.
 
-use super::fields::{Definition, Progress};
+use super::fields::Definition;
 use super::queue::stored_progress;
-use super::row::{self, LANES, RowKey};
 use super::{SubscriptionFields, backfill, missing, refresh, stored};
 use crate::catalogue::check_name;
 use crate::draft::Draft;
@@ -10,33 +9,12 @@ use crate::gap::Gap;
 use crate::limits::{DURABLES_MAX, PUT_TOGETHER_MAX};
 use crate::patterns::{self, Course};
 use crate::publish::Sender;
-use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS, owned_key};
+use crate::tables::{SUBSCRIPTIONS, owned_key};
 use crate::timers::{Kind, Timer};
 use crate::{Broker, Core, Error, Selection, Start, notice, units};
 use hashbrown::HashSet;
-use serde::Serialize;
 use serde_json::json;
 use tidings_event::Invalid;
-use tidings_pattern::Totals;
-
-/// A subscription's fields, and how it is doing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Subscription {
-    pub name: String,
-    #[serde(flatten)]
-    pub fields: SubscriptionFields,
-    pub created: String,
-    pub paused: bool,
-    pub pending: u64,
-    pub in_flight: usize,
-    pub consumers: usize,
-    pub acknowledged: u64,
-    pub given_up: u64,
-    pub expired: u64,
-    pub missed: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pattern: Option<Totals>,
-}
 
 const COURSES: &str = "courses";
 
@@ -172,6 +150,7 @@ impl Broker {
                 let mut course =
                     past.cloned().unwrap_or(Course::present(draft.sequence, draft.now_us()));
                 course.number = has_pattern.then(|| courses.next())??;
+                course.lineage = course.number;
                 Some(Box::new(course))
             };
             let mut definition = match old {
@@ -260,11 +239,17 @@ impl Broker {
         self.edit_subscription(name, what, |old, _| Ok(Some(Definition { paused, ..old })))
     }
 
-    /// Makes each kept event that matches, from `from` on, pending again. A pattern starts afresh there.
+    /// Makes each kept event that matches, from `from` on, pending again. For a pattern those are its
+    /// firings, unless `from` is before it started. It then starts afresh there.
     pub fn rewind_subscription(&self, name: &str, from: &str) -> Result<(), Error> {
         let core = &*self.core;
         let known = stored(core, name)?.ok_or_else(|| missing(name))?;
-        let Past { backfill, course, gap } = Past::of(core, from, &known.fields.selection()?)?;
+        let Past { mut backfill, mut course, gap } =
+            Past::of(core, from, &known.fields.selection()?)?;
+        let started = known.course.as_ref().map_or(0, |course| course.sequence);
+        if let Some(later) = course.take_if(|course| course.sequence >= started) {
+            backfill = Some(later.sequence.max(known.since));
+        }
         if backfill.is_none() && course.is_none() {
             return Ok(());
         }
@@ -276,7 +261,8 @@ impl Broker {
             }
             if let Some((own, mut course)) = new.course.as_mut().zip(course) {
                 course.number = draft.take_ids(COURSES, 1)?;
-                *own = course;
+                (course.lineage, course.born_us) = (own.lineage, own.born_us);
+                (*own, new.since) = (course, draft.sequence);
             }
             Ok(Some(new))
         })?;
@@ -286,80 +272,5 @@ impl Broker {
             Some(mut names) => backfill::run(core, &mut names),
             None => patterns::catch_up_with(core, &[known.id]),
         }
-    }
-
-    pub fn subscription(&self, name: &str) -> Result<Subscription, Error> {
-        self.describe_subscription(
-            name.into(),
-            stored(&self.core, name)?.ok_or_else(|| missing(name))?,
-        )
-    }
-
-    /// By name.
-    pub fn subscriptions(
-        &self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Listing<Subscription>, Error> {
-        let describe = |name, value: &[u8]| {
-            self.describe_subscription(name, tables::decode(SUBSCRIPTIONS, value)?)
-        };
-        tables::list(&*self.core.tables, SUBSCRIPTIONS, after, limit, describe)
-    }
-
-    fn describe_subscription(
-        &self,
-        name: String,
-        definition: Definition,
-    ) -> Result<Subscription, Error> {
-        let (core, Definition { id, created_us, paused, fields, course, .. }) =
-            (&*self.core, definition);
-        let pattern = course.map_or(Ok(None), |_| patterns::totals(core, id))?;
-        let queue = core.durables.in_use(id);
-        queue.iter().for_each(|queue| queue.wait_until_written(core));
-        let (in_flight, consumers) =
-            queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
-        let Progress { floors: starts, acknowledged, given_up, expired, mut missed, .. } =
-            stored_progress(core, id)?;
-        // The rows are counted afresh, so that no counter has to be kept right at every publish.
-        let (floors, mut pending) = (core.log.floors(), 0);
-        for (lane, start) in (0..LANES as u8).zip(starts) {
-            let first = RowKey::of(id, lane, start);
-            for rows in tables::pages(
-                &*core.tables,
-                QUEUES,
-                first.bytes().into(),
-                Some(first.lane_end().into()),
-            ) {
-                for (key, marks) in rows? {
-                    let key = RowKey::read(&key).ok_or_else(|| tables::malformed(QUEUES))?;
-                    for record in row::decode(key, &marks)?
-                        .iter()
-                        .filter(|one| one.is_pending() && one.sequence >= start)
-                    {
-                        *(if floors.is_gone(record.channel, record.sequence) {
-                            &mut missed
-                        } else {
-                            &mut pending
-                        }) += 1;
-                    }
-                }
-            }
-        }
-        let (fields, created) = (fields.filled(), units::time_text(created_us));
-        Ok(Subscription {
-            name,
-            fields,
-            created,
-            paused,
-            pending,
-            in_flight,
-            consumers,
-            acknowledged,
-            given_up,
-            expired,
-            missed,
-            pattern,
-        })
     }
 }

@@ -1,7 +1,7 @@
 //! What a subscription's pattern made of one event.
 
 use super::why::{Fate, Verdict, first_reason};
-use crate::{Core, Error, patterns};
+use crate::{Core, Error, patterns, units};
 use tidings_event::View;
 use tidings_filter::Truth;
 use tidings_filter::explain::explain;
@@ -41,6 +41,13 @@ pub(super) fn verdict(
     sighting: &[u8],
 ) -> Result<Verdict, Error> {
     let keys = patterns::standings(core, name, &rule.keys_in(sighting))?;
+    if let Some(turn_us) = rule.turn_us(sighting).filter(|turn_us| *turn_us >= core.now_us()) {
+        let detail = format!(
+            "the pattern holds it until {}, in case earlier events are still to come",
+            units::time_text(turn_us)
+        );
+        return Ok(Verdict { keys, ..Verdict::new(Fate::Seen, detail) });
+    }
     let now = keys.first().map(|it| format!("; for the key {}, {}", it.key, it.detail));
     let detail = format!("the pattern has seen it{}", now.unwrap_or_default());
     Ok(Verdict { keys, ..Verdict::new(Fate::Seen, detail) })

@@ -4,6 +4,7 @@ use super::desk::{Desk, Owner};
 use super::runner::Runner;
 use crate::limits::PAGE_MAX;
 use crate::{Broker, Core, Error, Listing, commit, durable, units};
+use hashbrown::HashMap;
 use parking_lot::MutexGuard;
 use serde_json::Value;
 use tidings_pattern::limits::EXPECTED_MAX;
@@ -12,7 +13,7 @@ use tidings_pattern::{Alert, Key, Rule, Standing, Totals};
 /// Of the causes' bodies in one answer.
 const SHOWN_BYTES_MAX: usize = 16 << 20;
 
-/// Gives the desk once these subscriptions' patterns have had every event that was released before,
+/// Returns once these subscriptions' patterns have had every event that was released before,
 /// and their firings are written.
 pub(crate) fn catch_up_with(core: &Core, ids: &[u64]) -> Result<(), Error> {
     caught_up(core, ids).map(drop)
@@ -45,8 +46,15 @@ fn caught_up<'a>(core: &'a Core, ids: &[u64]) -> Result<MutexGuard<'a, Desk>, Er
 }
 
 /// As they are now, however far behind that is.
-pub(crate) fn totals(core: &Core, id: u64) -> Result<Option<Totals>, Error> {
-    Ok(caught_up(core, &[])?.touch(Owner::Durable(id)).map(|runner| runner.run.totals()))
+pub(crate) fn totals(core: &Core, ids: &[u64]) -> Result<HashMap<u64, Totals>, Error> {
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let mut desk = caught_up(core, &[])?;
+    Ok(ids
+        .iter()
+        .filter_map(|id| Some((*id, desk.touch(Owner::Durable(*id))?.run.totals())))
+        .collect())
 }
 
 fn ask<T>(

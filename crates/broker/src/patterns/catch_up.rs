@@ -161,15 +161,12 @@ impl Desk {
                     next += 1;
                 }
                 drop((spotter, snapshot));
-                for (number, index, seen) in sightings.iter() {
-                    if let Some(runner) = self.runners.get_mut(&number)
-                        && readers.contains(&number)
-                        && !runner.show(round, entry, index, seen)
-                    {
+                sightings.show(&mut self.runners, |number, runner, index, seen| {
+                    if readers.contains(&number) && !runner.show(round, entry, index, seen) {
                         runner.behind = Some(entry.sequence + index as u64);
                         readers.remove(&number);
                     }
-                }
+                });
                 sightings.clear();
             }
         }

@@ -11,6 +11,8 @@ use tidings_store::{ChannelId, Sieve};
 pub(crate) struct Course {
     /// Names a durable subscription's journal. No number is used twice.
     pub number: u64,
+    /// The number that it had before any rewind, on which the ids of its firings depend.
+    pub lineage: u64,
     /// The first event that it is for, and the time from which its timers run.
     pub sequence: u64,
     pub start_us: i64,

@@ -3,7 +3,7 @@
 
 use super::inbox::{Post, Present};
 use super::kept::Ledger;
-use super::runner::{Runner, Sink};
+use super::runner::{Runner, Runners, Sink};
 use super::spot::Hooks;
 use crate::commit::Member;
 use crate::outage::Outages;
@@ -30,7 +30,7 @@ pub(super) enum Owner {
 /// Its lists name runners by number, and may still name some that have gone or moved on.
 #[derive(Debug, Default)]
 pub(super) struct Desk {
-    pub runners: HashMap<u64, Box<Runner>>,
+    pub runners: Runners,
     numbers: HashMap<Owner, u64>,
     last_number: u64,
     durables: usize,
@@ -107,7 +107,7 @@ impl Desk {
     }
 
     /// Adds runners, which start behind.
-    pub fn seat(&mut self, core: &Core, runners: Vec<Box<Runner>>) {
+    pub fn seat(&mut self, core: &Core, runners: impl IntoIterator<Item = Box<Runner>>) {
         let mut numbered: Vec<_> = (self.last_number + 1..).zip(runners).collect();
         self.last_number += numbered.len() as u64;
         for some in numbered.chunks_mut(TOGETHER_MAX) {
@@ -186,15 +186,14 @@ impl Desk {
             behind.entry(sequence).or_default().push(number);
         };
         for (entry, sightings) in &post.entries {
-            for (number, index, seen) in sightings.iter() {
-                let Some(runner) = runners.get_mut(&number) else { continue };
+            sightings.show(runners, |number, runner, index, seen| {
                 if runner.behind.is_none() && !runner.is_frozen(round) {
                     runner.touch(number, touched);
                     if !runner.show(round, entry, index, seen) {
                         fall_behind(runner, number, entry.sequence + index as u64);
                     }
                 }
-            }
+            });
         }
         if let Some(sequence) = post.full_from {
             let following = runners.iter_mut().filter(|(_, runner)| runner.behind.is_none());
@@ -242,10 +241,13 @@ impl Desk {
                 }
             }
             let has_firings = runner.run.firings() > 0 && !runner.is_blocked();
-            if has_firings && !is_frozen {
+            // One that has just been blocked falls behind in the next round.
+            let is_stuck = runner.is_blocked() && runner.behind.is_none();
+            let has_more =
+                has_firings || is_stuck || runner.run.has_snags() || !runner.gaps.is_empty();
+            if (has_firings || is_stuck) && !is_frozen {
                 round.come_back_soon();
             }
-            let has_more = has_firings || runner.run.has_snags() || !runner.gaps.is_empty();
             (runner.effort, runner.is_touched) = (0, has_more && !is_frozen);
             runner.is_touched
         });

@@ -106,7 +106,8 @@ impl Runner {
     pub fn kept(core: &Core, brief: Brief) -> Box<Self> {
         let Brief { id, name, created_us, course, selection, rule } = brief;
         let sink = Sink::Kept(Keeping { id, name, ..Keeping::default() });
-        Self::new(core, (selection, rule), course, &format!("{id} {created_us}"), sink)
+        let identity = format!("{id} {created_us} {}", course.lineage);
+        Self::new(core, (selection, rule), course, &identity, sink)
     }
 
     /// Has the next round save it.

@@ -20,8 +20,8 @@ use tidings_pattern::{Firing, Rule};
 
 const PARCEL_BYTES: usize = 64 << 10;
 
-/// The first `count` firings of an instant, and all before them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// The first `count` firings from an instant on, and all before them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Reached {
     pub time_us: i64,
     pub count: u64,
@@ -53,8 +53,13 @@ pub(super) struct Sending {
     pub is_over: bool,
     /// Those that the outbox has had no room for.
     unsent: VecDeque<Firing>,
-    after: Reached,
-    reached: Reached,
+    /// What the subscriber has had, and how much of that is still to be passed over.
+    sent: Reached,
+    resumed: Reached,
+    /// No later firing can have been sent before, even if the log has lost some earlier ones.
+    resumed_us: i64,
+    /// The latest firing's instant, and its rank there.
+    latest: Reached,
 }
 
 impl Sending {
@@ -65,18 +70,35 @@ impl Sending {
 
     /// Gives whether the subscriber has yet to get the firing that comes next.
     fn count(&mut self, time_us: i64) -> bool {
-        let count = if time_us == self.reached.time_us { self.reached.count + 1 } else { 1 };
-        self.reached = Reached { time_us, count };
-        self.reached > self.after
+        let count = if time_us == self.latest.time_us { self.latest.count + 1 } else { 1 };
+        self.latest = Reached { time_us, count };
+        let is_counted = time_us >= self.resumed.time_us;
+        let is_new = is_counted && (self.resumed.count == 0 || time_us > self.resumed_us);
+        self.resumed.count -= u64::from(is_counted && !is_new);
+        is_new
     }
 }
 
 impl Runner {
     pub fn live(core: &Core, tap: Tap) -> Box<Self> {
         let Tap { member, outbox, selection, rule, course, gap, after, is_finite } = tap;
-        let (end, is_over, unsent, reached) = Default::default();
-        let sending = Sending { member, outbox, is_finite, end, is_over, unsent, after, reached };
-        let mut runner = Self::new(core, (selection, rule), course, "", Sink::Live(sending));
+        let (end, is_over, unsent, latest) = Default::default();
+        let (sent, resumed, resumed_us) =
+            (after, after, core.commit.lock().end.arrival_us.max(core.now_us()));
+        let sending = Sending {
+            member,
+            outbox,
+            is_finite,
+            end,
+            is_over,
+            unsent,
+            sent,
+            resumed,
+            resumed_us,
+            latest,
+        };
+        let identity = format!("{} {}", selection.topic, selection.text());
+        let mut runner = Self::new(core, (selection, rule), course, &identity, Sink::Live(sending));
         runner.gaps.extend(gap);
         runner
     }
@@ -94,35 +116,35 @@ impl Runner {
     pub fn send(&mut self, round: &mut Round<'_>) {
         let Sink::Live(sending) = &mut self.sink else { return };
         let (core, version, is_over) = (round.core, sending.member.version, sending.is_over);
-        if self.owed_us <= sending.after.time_us {
+        if self.owed_us <= sending.resumed.time_us {
             // The subscriber has been told of these.
             self.run.take_snags();
         }
         let gaps = self.take_gaps(round, is_over);
         let Sink::Live(sending) = &mut self.sink else { return };
         for data in gaps {
-            let position =
-                Position::of_firing(core, &self.course, sending.reached.max(sending.after));
+            let position = Position::of_firing(core, &self.course, sending.sent);
             let batch = notice::one(gap::TOPIC, gap::TYPE, &data);
             sending
                 .outbox
                 .offer_fired(Parcel::unlogged(core, batch, Source::Gap, position), version);
         }
         sending.unsent.extend(self.run.take_past_firings());
-        while let Some(time_us) = sending.unsent.front().map(|firing| firing.time_us)
+        while !sending.unsent.is_empty()
             && sending.outbox.has_room_for_firings(|| core.patterns.waker())
         {
-            let mut batch = Batch::default();
+            let (mut batch, mut first) = (Batch::default(), None);
             while batch.records().len() < PARCEL_BYTES
-                && let Some(firing) = sending.unsent.pop_front_if(|it| it.time_us == time_us)
+                && let Some(firing) = sending.unsent.pop_front()
             {
-                if sending.count(time_us) {
+                if sending.count(firing.time_us) {
                     batch.push_trusted(self.composer.compose(&firing));
+                    first.get_or_insert(sending.latest);
                 }
             }
-            if let Some(others) = (batch.len() as u64).checked_sub(1) {
+            if let Some(first) = first {
                 core.metrics.firings.inc_by(batch.len() as u64);
-                let first = Reached { time_us, count: sending.reached.count - others };
+                sending.sent = Reached { count: first.count + batch.len() as u64 - 1, ..first };
                 let position = Position::of_firing(core, &self.course, first);
                 let parcel = Parcel::unlogged(core, batch, Source::Log, position);
                 sending.outbox.offer_fired(parcel, version);

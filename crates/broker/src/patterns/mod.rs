@@ -75,30 +75,52 @@ pub(crate) fn work(core: &Core) -> Result<Duration, Error> {
 /// Puts in force the patterns of all the stored subscriptions.
 pub(crate) fn load(core: &Core, briefs: Vec<Brief>) -> Result<(), Error> {
     let desk = &mut *core.patterns.desk.lock();
-    desk.seat(core, briefs.into_iter().map(|brief| Runner::kept(core, brief)).collect());
+    desk.seat(core, briefs.into_iter().map(|brief| Runner::kept(core, brief)));
     desk.round(core).map(drop)
 }
 
+/// What a durable subscription is now.
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Removed,
+    Filter,
+    Pattern(Box<Brief>),
+}
+
 /// Puts in force what these durable subscriptions now have, each by its id.
-pub(crate) fn follow(core: &Core, changed: Vec<(u64, Option<Brief>)>) -> Result<(), Error> {
+pub(crate) fn follow(core: &Core, changed: Vec<(u64, Kind)>) -> Result<(), Error> {
     let desk = &mut *core.patterns.desk.lock();
-    if !changed.iter().any(|(id, brief)| brief.is_some() || desk.has(Owner::Durable(*id))) {
+    let concerns = |(id, kind): &(u64, Kind)| {
+        matches!(kind, Kind::Pattern(_)) || desk.has(Owner::Durable(*id))
+    };
+    if !changed.iter().any(concerns) {
         return Ok(());
     }
     // The old patterns have their last events.
-    let outcome = desk.round(core);
+    let mut outcome = desk.round(core);
     let (mut ended, mut begun) = (Vec::new(), Vec::new());
-    for (id, brief) in changed {
+    for (id, kind) in changed {
+        let is_removed = matches!(kind, Kind::Removed);
+        let brief = if let Kind::Pattern(brief) = kind { Some(*brief) } else { None };
         match (desk.touch(Owner::Durable(id)), brief) {
             (Some(runner), Some(brief)) if runner.course.number == brief.course.number => {
                 runner.take_options(core, brief.selection);
             }
-            (_, brief) => {
+            (old, brief) => {
+                // After a rewind, the same alerts are worked out again.
+                let lineage = brief.as_ref().map(|brief| brief.course.lineage);
+                if let Some(old) =
+                    old.filter(|old| !is_removed && Some(old.course.lineage) != lineage)
+                {
+                    old.run.resolve_all();
+                    old.save_at_once();
+                }
                 ended.push(Owner::Durable(id));
                 begun.extend(brief.map(|brief| Runner::kept(core, brief)));
             }
         }
     }
+    outcome = outcome.and(desk.round(core));
     desk.dismiss(core, &ended);
     desk.seat(core, begun);
     outcome.and(desk.round(core)).map(drop)
@@ -107,7 +129,7 @@ pub(crate) fn follow(core: &Core, changed: Vec<(u64, Option<Brief>)>) -> Result<
 /// Starts and ends the patterns of live subscriptions.
 pub(crate) fn steer(core: &Core, begun: Vec<Tap>, ended: Vec<Member>) {
     let desk = &mut *core.patterns.desk.lock();
-    desk.seat(core, begun.into_iter().map(|tap| Runner::live(core, tap)).collect());
+    desk.seat(core, begun.into_iter().map(|tap| Runner::live(core, tap)));
     desk.dismiss(core, &ended.into_iter().map(Owner::Live).collect::<Vec<_>>());
     core.patterns.waker().wake();
 }

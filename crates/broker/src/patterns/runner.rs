@@ -24,6 +24,9 @@ const CROWDED_BYTES: usize = 4 << 20;
 /// How often a subscriber is told of the events that its pattern could not take.
 const SNAGS_EVERY_US: i64 = 1_000_000;
 
+/// By number.
+pub(super) type Runners = hashbrown::HashMap<u64, Box<Runner>>;
+
 #[derive(Debug)]
 pub(super) struct Runner {
     pub run: Run,
@@ -61,7 +64,7 @@ pub(super) enum Sink {
 }
 
 impl Runner {
-    /// `identity` is what, beside the selection, the ids of its firings depend on.
+    /// `identity` is what the ids of its firings depend on, beside their causes and times.
     pub fn new(
         core: &Core,
         (selection, rule): (Selection, Arc<Rule>),
@@ -69,7 +72,7 @@ impl Runner {
         identity: &str,
         sink: Sink,
     ) -> Box<Self> {
-        let digest = Key::of(&[identity, &selection.topic.to_string(), selection.text()]);
+        let digest = Key::of(&[identity]);
         let seed = u128::from_le_bytes(digest.0) as u64;
         let name = if let Sink::Kept(keeping) = &sink { Some(&*keeping.name) } else { None };
         let topic = Some(selection.fixed_prefix().0).filter(|prefix| !prefix.is_empty());
@@ -114,10 +117,12 @@ impl Runner {
         }
     }
 
-    /// Puts in force a selection that differs only in the pattern's options.
+    /// Puts in force a selection that differs only in its spelling or in the pattern's options.
     pub fn take_options(&mut self, core: &Core, selection: Selection) {
-        if let Some(rule) = selection.rule().filter(|new| new.options != self.run.rule().options) {
-            self.run.start(Arc::clone(rule), core.now_us());
+        let Some(rule) = selection.rule().cloned() else { return };
+        if rule.options != self.run.rule().options || selection.text() != self.selection.text() {
+            self.run.start(rule, core.now_us());
+            self.selection = selection;
             self.note_change(core.log.released());
         }
     }

@@ -1,5 +1,6 @@
 //! A pattern's steps in the index, and noting what it needs of the events that pass them.
 
+use super::runner::{Runner, Runners};
 use crate::{Core, Selection};
 use hashbrown::HashMap;
 use parking_lot::RwLockReadGuard;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use tidings_event::{Event, Stamp};
 use tidings_matcher::{Editor, FieldId, Scratch, Snapshot, TermId};
 use tidings_pattern::Rule;
+use tidings_pattern::limits::FORESEEN_MAX;
 
 /// A step, as a member of the index, is this bit, its runner's number, [`READS_BODY`] and its watch.
 const STEP: u64 = 1 << 61;
@@ -39,7 +41,7 @@ impl Hooks {
         let base = STEP | number << NUMBER_SHIFT | if rule.reads_body() { READS_BODY } else { 0 };
         let terms = rule.filters().map(|(watch, filter)| {
             let member = base | u64::from(watch);
-            (editor.insert(&selection.topic, &Arc::new(filter.clone()), member), member)
+            (editor.insert(&selection.topic, filter, member), member)
         });
         let terms = terms.collect();
         Self { terms, fields: rule.fields().into_iter().map(|path| editor.hold(path)).collect() }
@@ -75,12 +77,33 @@ impl Sightings {
         self.bytes.clear();
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, usize, &[u8])> {
-        let mut start = 0;
-        self.heads.iter().map(move |&(number, index, end)| {
-            let bytes = &self.bytes[std::mem::replace(&mut start, end as usize)..end as usize];
-            (number, index as usize, bytes)
-        })
+    /// Each with its runner and its event's place.
+    #[inline]
+    fn get(&self, at: usize) -> (u64, usize, &[u8]) {
+        let (start, (number, index, end)) =
+            (at.checked_sub(1).map_or(0, |it| self.heads[it].2), self.heads[at]);
+        (number, index as usize, &self.bytes[start as usize..end as usize])
+    }
+
+    /// Shows `each` those whose runners are there, and has the runners read ahead.
+    #[inline]
+    pub(super) fn show(
+        &self,
+        runners: &mut Runners,
+        mut each: impl FnMut(u64, &mut Runner, usize, &[u8]),
+    ) {
+        for start in (0..self.heads.len()).step_by(FORESEEN_MAX) {
+            let some = (start..self.heads.len().min(start + FORESEEN_MAX)).map(|at| self.get(at));
+            let first = self.heads[start].0;
+            if let Some(runner) = runners.get(&first).filter(|_| some.len() > 1) {
+                runner.run.foresee(some.clone().filter(|it| it.0 == first).map(|it| it.2));
+            }
+            for (number, index, seen) in some {
+                if let Some(runner) = runners.get_mut(&number) {
+                    each(number, runner, index, seen);
+                }
+            }
+        }
     }
 }
 

@@ -177,7 +177,8 @@ fn run_exactly(seed: u64) -> usize {
         }
     }
     watcher.read(&rig, pattern);
-    rig.pass(10 * SECOND_US);
+    // No deadline is at the very end, where it might go either way.
+    rig.pass(10 * SECOND_US + 500);
     watcher.read(&rig, pattern);
     let expected = straight(pattern, start_us, &rig.replay("in", "earliest"), clock.now_us());
 

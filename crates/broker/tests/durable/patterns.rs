@@ -93,6 +93,51 @@ fn new_options_keep_partial_matches_and_a_new_pattern_does_not() {
 }
 
 #[test]
+fn a_respelling_keeps_alerts_and_another_pattern_resolves_them() {
+    let rig = Rig::new();
+    let put =
+        |rig: &Rig, pattern: &str| rig.subscribe("s", json!({"where": pattern, "resolved": true}));
+    put(&rig, "(n>=0) FOR 0s BY n");
+    rig.publish("a", 0..1, PublishOptions::default());
+    put(&rig, "( n >= 0.0 )\nfor 0ms by n");
+    let rig = rig.restart();
+    assert_eq!(rig.broker.alerts("s", None, 10).expect("alerts").items.len(), 1);
+    put(&rig, "(n >= 1) FOR 0s BY n");
+    rig.pass(0);
+    let [fired, resolved] = &rig.drain("s")[..] else { panic!("not two events") };
+    assert_eq!(
+        (&resolved["type"], &resolved["firing"]),
+        (&json!("tidings.resolved"), &fired["id"])
+    );
+}
+
+#[test]
+fn a_rewind_loses_no_timer_and_remembers_downtime() {
+    let rig = Rig::new();
+    rig.publish("a", 0..1, PublishOptions::default());
+    rig.pass(SECOND_US);
+    rig.subscribe("s", json!({"where": UNANSWERED}));
+    rig.publish("a", 1..3, PublishOptions::default());
+    rig.clock.advance(60 * SECOND_US);
+    let rig = rig.restart();
+    send(&rig, "a", json!({"answers": 1}));
+    rig.pass(5 * SECOND_US);
+    rig.broker.rewind_subscription("s", "1s").expect("a rewind");
+    rig.pass(6 * SECOND_US);
+    let fired = rig.drain("s");
+    assert_eq!(causes(&fired), [2]);
+
+    for (from, expected) in [("5s", &[2][..]), ("earliest", &[0, 2]), ("earliest", &[0, 2])] {
+        rig.broker.rewind_subscription("s", from).expect("a rewind");
+        let again = rig.drain("s");
+        assert_eq!(
+            (&causes(&again)[..], &again[again.len() - 1]["id"]),
+            (expected, &fired[0]["id"])
+        );
+    }
+}
+
+#[test]
 fn the_journal_of_a_removed_subscription_goes_even_after_a_crash() {
     let rig = Rig::new();
     rig.subscribe("s", json!({"where": UNANSWERED}));
@@ -126,6 +171,21 @@ fn a_flood_of_timers_and_a_slow_subscriber_lose_nothing() {
         live.extend(more);
     }
     assert!(causes(&live).into_iter().eq(0..COUNT + 5));
+}
+
+#[test]
+fn more_firings_of_one_event_than_a_session_has_room_for_all_come() {
+    let rig = Rig::new();
+    let mut session = watch(&rig, "(n >= 0) THEN (go = true) WITHIN 1h");
+    rig.publish("a", 0..5000, PublishOptions::default());
+    rig.pass(1);
+    send(&rig, "a", json!({"go": true}));
+    let mut counts = Vec::new();
+    for _ in 0..10 {
+        rig.pass(1);
+        counts.push(ready_events(&mut session).len());
+    }
+    assert!(counts[0] < 5000 && counts.iter().sum::<usize>() == 5000, "{counts:?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::body::{self, Format};
 use crate::json::{minify, write_string};
+use crate::time::Speller;
 use crate::{AttributeKind, DEFAULT_TYPE, Event, Stamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::borrow::Cow;
@@ -9,7 +10,7 @@ use std::borrow::Cow;
 /// Writes events. It keeps the last time that it spelled, which a whole batch shares.
 #[derive(Debug, Default)]
 pub struct Writer {
-    time: Option<(i64, String)>,
+    time: Speller,
 }
 
 impl Writer {
@@ -24,7 +25,7 @@ impl Writer {
         }
         text_member("source", given("source").unwrap_or(&origin.source), out);
         text_member("type", given("type").unwrap_or(DEFAULT_TYPE), out);
-        text_member("time", given("time").unwrap_or_else(|| self.time(stamp)), out);
+        text_member("time", given("time").unwrap_or_else(|| self.time.spell(stamp.time_us)), out);
         // An event that was read from a file may have neither.
         if !event.topic.is_empty() {
             text_member("topic", event.topic, out);
@@ -44,11 +45,6 @@ impl Writer {
         }
         write_data(event, out);
         out.push(b'}');
-    }
-
-    fn time(&mut self, stamp: &Stamp<'_>) -> &str {
-        self.time.take_if(|(time_us, _)| *time_us != stamp.time_us);
-        &self.time.get_or_insert_with(|| (stamp.time_us, stamp.time())).1
     }
 }
 

@@ -29,6 +29,17 @@ impl<'a> Scope<'a> {
     /// The value at `path`, unless the path meets an array.
     #[inline]
     pub fn single(self, path: &Path) -> Option<Scalar<'a>> {
+        if let (Root::Body, [Step::Key(key)]) = (&path.root, &path.steps[..])
+            && let Some(node) =
+                self.node.filter(|body| !body.is_array()).and_then(|body| body.member(key))
+            && !node.is_array()
+        {
+            return Some(node.value().into());
+        }
+        self.walk_to_single(path)
+    }
+
+    fn walk_to_single(self, path: &Path) -> Option<Scalar<'a>> {
         let mut found = None;
         let met_array = self.values(path, &mut |value| {
             found = Some(value);

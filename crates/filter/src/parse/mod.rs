@@ -348,6 +348,9 @@ impl<'a> Parser<'a> {
             _ if token.is_any(&pattern::FORM_WORDS) => {
                 "put each step of a pattern in parentheses, as in (a > 1 AND b > 2) FOR 5m".into()
             }
+            _ if token.is("WITHIN") && self.tokens[..self.at].iter().any(|it| it.is("NOT")) => {
+                "for an event that doesn't come, write (A) WITHOUT (B) WITHIN 1m".into()
+            }
             _ if token.is_any(&["BY", "WITHIN", "AS"]) => {
                 "that word goes with a pattern, as in (a > 1) AS a THEN (b > 2) WITHIN 5m BY id"
                     .into()
@@ -356,6 +359,10 @@ impl<'a> Parser<'a> {
                 "a backslash escapes nothing: double a quote to have it in a string".into()
             }
             Some(word) => format!("did you mean {word}?"),
+            None if self.tokens[self.at..].iter().any(|it| it.is("WITHIN")) => {
+                "write (A) THEN (B), (A) WITHOUT (B), (A) WITH (B) or (A) TIMES 5, and then WITHIN"
+                    .into()
+            }
             None => String::from("join conditions with AND or OR, and put text in quotes"),
         };
         self.expected("AND, OR or the end", &hint)

@@ -165,7 +165,9 @@ impl Parser<'_> {
                     "write it after the field, as in x CONTAINS 'a'"
                 }
                 None if name.is("NOW") => "@time is the event's own time, as in seen > @time - 1h",
-                None => "the functions are DISTANCE(lat, lon, lat, lon) and STATE('topic')",
+                None => {
+                    "the functions are DISTANCE(lat, lon, lat, lon) and STATE('topic'), and in the test of an OVER, COUNT, SUM, AVG, MIN and MAX"
+                }
             };
             let message = format!("there is no function {} in this version", name.named());
             return Err(SyntaxError::new(name.span(), message, hint));

@@ -42,7 +42,7 @@ pub struct Node {
     pub text: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Watch {
     /// What the event alone decides, with every `WHERE` that applies.
     pub filter: Expr,
@@ -53,14 +53,14 @@ pub struct Watch {
 }
 
 /// What a pattern needs of an event beside its key.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Reading {
     /// To tell whether two events have the same value.
     Identity(Path),
     Amount(Operand),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Form {
     /// A filter as a step.
     Event,
@@ -98,7 +98,7 @@ pub enum Form {
     Every(Schedule),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Sequence {
     pub first: NodeId,
     /// At least one. Only the last can lack a `next`.
@@ -108,7 +108,7 @@ pub struct Sequence {
 }
 
 /// The wait between two steps of a sequence, or from its last step to the end of its window.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Stage {
     /// Any of these ends an attempt that waits here.
     pub unless: Vec<NodeId>,
@@ -119,6 +119,13 @@ pub struct Stage {
 pub struct Aggregate {
     pub function: Function,
     pub text: String,
+}
+
+/// Its watch has what it is of, and its spelling doesn't count.
+impl PartialEq for Aggregate {
+    fn eq(&self, other: &Self) -> bool {
+        self.function == other.function
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,7 +149,27 @@ impl Form {
     }
 }
 
+/// Spacing, letter case and the spelling of numbers and durations don't count.
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |(a, b): (&Node, &Node)| (&a.form, &a.watches) == (&b.form, &b.watches);
+        (&self.watches, &self.names, self.nodes.len())
+            == (&other.watches, &other.names, other.nodes.len())
+            && self.nodes.iter().zip(&other.nodes).all(is_same)
+    }
+}
+
 impl Pattern {
+    /// A step after a `WITHOUT` that could never happen, and so would stop no firing.
+    pub fn idle_guard(&self, can_match: &dyn Fn(&Watch) -> bool) -> Option<&Node> {
+        let stages = self.nodes.iter().flat_map(|node| match &node.form {
+            Form::Sequence(sequence) => &sequence.stages[..],
+            _ => &[],
+        });
+        let mut guards = stages.flat_map(|stage| &stage.unless);
+        guards.find(|id| !self.can_fire(**id, can_match)).map(|id| &self.nodes[*id])
+    }
+
     /// What an event passes if it passes the filter of any step, for explanations.
     pub fn any_step(&self) -> Expr {
         let mut filters: Vec<Expr> =

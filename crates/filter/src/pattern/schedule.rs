@@ -5,7 +5,7 @@ use croner::parser::{CronParser, FixedTimeRule};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Schedule {
     /// At each multiple of so many microseconds since 1970.
     Interval(i64),
@@ -24,7 +24,9 @@ impl Schedule {
         });
         let rule = if is_hourly { FixedTimeRule::SingleValue } else { FixedTimeRule::All };
         let cron = CronParser::builder().fixed_time_rule(rule).build().parse(line);
-        Ok(Self::Calendar(Box::new(cron.map_err(|fault| fault.to_string())?), zone))
+        let cron =
+            cron.map_err(|fault| faulty_field(&fields).unwrap_or_else(|| fault.to_string()))?;
+        Ok(Self::Calendar(Box::new(cron), zone))
     }
 
     /// The first instant after this one, if there is any.
@@ -40,4 +42,17 @@ impl Schedule {
             }
         }
     }
+}
+
+/// Names the first field of a cron line that is refused by itself, which the library doesn't say.
+fn faulty_field(fields: &[&str]) -> Option<String> {
+    const NAMES: [&str; 6] = ["second", "minute", "hour", "day", "month", "weekday"];
+    let names = NAMES.get(6_usize.checked_sub(fields.len()).filter(|skipped| *skipped < 2)?..)?;
+    let is_refused = |at: &usize| {
+        let alone = (0..fields.len()).map(|other| if other == *at { fields[other] } else { "*" });
+        CronParser::new().parse(&alone.collect::<Vec<_>>().join(" ")).is_err()
+    };
+    (0..fields.len())
+        .find(is_refused)
+        .map(|at| format!("the {} can't be {}", names[at], fields[at]))
 }

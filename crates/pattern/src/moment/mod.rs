@@ -9,14 +9,14 @@ mod sequence;
 
 pub(crate) use alert::{announce, measured};
 
-use crate::cause::{Cause, Causes, Copied, without_body};
+use crate::cause::{Cause, Causes, Copied, Copier, without_body};
 use crate::lane::{Lane, Partial};
 use crate::limits::SMALL_EVENT_BYTES;
 use crate::sighting::{Seen, identity};
 use crate::{NEVER, Rule, Snag};
 use std::cell::{OnceCell, RefCell};
 use tidings_event::body::Document;
-use tidings_event::{Event, Origin, Stamp, States, View};
+use tidings_event::{Event, Stamp, States, View};
 use tidings_filter::Path;
 use tidings_filter::pattern::{Form, NodeId};
 
@@ -28,7 +28,6 @@ pub(crate) struct Arrival<'a> {
     pub seen: &'a [Seen<'a>],
     /// It is made only if something holds the event.
     pub copy: OnceCell<Copied>,
-    pub scratch: &'a RefCell<Vec<u8>>,
 }
 
 /// What a node tells the one that it is part of.
@@ -50,6 +49,7 @@ pub(crate) struct Moment<'a> {
     pub watches: u64,
     /// A stack, on which each node leaves its own.
     pub signals: &'a mut Vec<Signal>,
+    pub copier: &'a RefCell<Copier>,
     /// The run has no memory to spare.
     pub is_full: bool,
     pub snag: Option<Snag>,
@@ -108,14 +108,17 @@ impl<'a> Moment<'a> {
     #[inline]
     fn cause(&self, watch: usize) -> Causes {
         let Some(arrival) = self.arrival else { return Causes::None };
-        let copy = arrival.copy.get_or_init(|| {
+        let copy = || {
             let is_cut = self.is_full && arrival.event.body.len() > SMALL_EVENT_BYTES;
             let copy = |event: &Event<'_>| {
-                Copied::of(event, &arrival.stamp, arrival.order, &mut arrival.scratch.borrow_mut())
+                self.copier.borrow_mut().copy(event, &arrival.stamp, arrival.order)
             };
             if is_cut { without_body(arrival.event, copy) } else { copy(&arrival.event) }
-        });
-        Causes::One(Cause { event: copy.clone(), watch: watch as u8 })
+        };
+        // Sharing costs atomic steps, and is of no use if only one watch has the event.
+        let copy =
+            if arrival.seen.len() == 1 { copy() } else { arrival.copy.get_or_init(copy).clone() };
+        Causes::One(Cause::new(copy, watch as u8))
     }
 
     #[inline]
@@ -213,7 +216,6 @@ impl<'a> Moment<'a> {
 }
 
 fn identity_of(cause: &Copied, path: &Path) -> Option<u64> {
-    let (mut origin, mut document) = (Origin::default(), Document::default());
-    let (event, stamp) = cause.open(&mut origin);
+    let ((event, stamp), mut document) = (cause.open(), Document::default());
     identity(&View::new(event, Some(stamp), document.read(&event, None)), path)
 }

@@ -7,7 +7,7 @@ use crate::cause::{Causes, Copied};
 use crate::lane::{Lane, Partial};
 use std::cell::OnceCell;
 use tidings_event::body::{Body, Document};
-use tidings_event::{Event, Origin, Stamp, View};
+use tidings_event::{Event, Stamp, View};
 use tidings_filter::pattern::{Form, NodeId, Sequence, WatchId};
 
 impl Moment<'_> {
@@ -119,9 +119,9 @@ impl Moment<'_> {
     fn was_answered(&self, first_lane: usize, sequence: &Sequence, causes: &Causes) -> bool {
         sequence.stages[0].unless.iter().zip(&self.lanes[first_lane..]).any(|(guard, lane)| {
             let Some(watch) = self.related_watch(*guard) else { return !lane.is_empty() };
-            let (mut origin, mut document) = (Origin::default(), Document::default());
+            let mut document = Document::default();
             lane.iter().flat_map(|recent| recent.causes.events()).any(|recent| {
-                let (event, stamp) = recent.open(&mut origin);
+                let (event, stamp) = recent.open();
                 self.relates(watch, event, stamp, document.read(&event, None), causes)
             })
         })
@@ -137,15 +137,13 @@ impl Moment<'_> {
         body: Option<Body<'_>>,
         earlier: &Causes,
     ) -> bool {
-        let mut named: Vec<(&str, &Copied, Origin, Document)> = Vec::new();
+        let mut named: Vec<(&str, &Copied, Document)> = Vec::new();
         for (name, watches) in &self.rule.references[watch] {
             let last = earlier.iter().rfind(|cause| watches.contains(&cause.watch.into()));
-            named.extend(
-                last.map(|it| (&**name, &it.event, Origin::default(), Document::default())),
-            );
+            named.extend(last.map(|it| (&**name, &it.event, Document::default())));
         }
-        let views = named.iter_mut().map(|(name, cause, origin, document)| {
-            let (event, stamp) = cause.open(origin);
+        let views = named.iter_mut().map(|(name, cause, document)| {
+            let (event, stamp) = cause.open();
             (*name, View::new(event, Some(stamp), document.read(&event, None)))
         });
         let views: Vec<_> = views.collect();

@@ -204,14 +204,14 @@ fn a_plain_filter_takes_no_options() {
 }
 
 #[test]
-fn a_step_that_must_happen_needs_a_topic_that_is_selected() {
+fn each_step_needs_a_topic_that_is_selected() {
     let topic = TopicPattern::parse("orders/*").unwrap();
     for (pattern, can_fire) in [
         ("(@topic = 'orders/new') THEN (@topic = 'orders/paid') WITHIN 1m", true),
         ("(@topic = 'orders/new') THEN (@topic = 'bank/paid') WITHIN 1m", false),
         ("(@topic IN ('bank/paid', 'orders/new')) TIMES 2 WITHIN 1m", true),
         ("(a = 1) FOR 1m OR CHANGED b WHERE @topic = 'bank/paid'", false),
-        ("(@topic = 'orders/new') WITHOUT (@topic = 'bank/paid') WITHIN 1m", true),
+        ("(@topic = 'orders/new') WITHOUT (@topic = 'bank/paid') WITHIN 1m", false),
     ] {
         let outcome = rule(pattern, &Value::Null).unwrap().check_topic(&topic);
         assert_eq!(outcome.is_ok(), can_fire, "{pattern}: {outcome:?}");

@@ -126,7 +126,10 @@ impl Node {
             Form::Event(filter, None) => filter.text(),
             Form::Event(filter, Some(name)) => format!("{} AND v >= {name}.v", filter.text()),
             Form::Or(parts) => {
-                parts.iter().map(|part| part.first_step(rng)).collect::<Vec<_>>().join(" OR ")
+                // After a bare filter, a pattern needs its parentheses.
+                let has_filter = parts.iter().any(|part| matches!(part.form, Form::Event(..)));
+                let text = |it: &Self| if has_filter { it.step(rng) } else { it.first_step(rng) };
+                parts.iter().map(text).collect::<Vec<_>>().join(" OR ")
             }
             Form::Sequence { first, links, window, is_either_side } => {
                 let mut text = first.first_step(rng);

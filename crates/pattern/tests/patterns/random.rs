@@ -112,7 +112,9 @@ fn measured<'a>(node: &'a Node, sight: &Sight<'a>, at: Moment) -> Option<String>
         Some(value) => format!("{} = {value}", aggregate.text()),
         None => format!("{} is unknown", aggregate.text()),
     });
-    Some(parts.collect::<Vec<_>>().join(", "))
+    let mut parts: Vec<String> = parts.collect();
+    parts.dedup();
+    Some(parts.join(", "))
 }
 
 /// How often each thing was put to the test.

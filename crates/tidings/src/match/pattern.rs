@@ -76,6 +76,21 @@ pub fn run(pattern: Pattern, mut options: Options, request: Request<'_>) -> anyh
     if order.first_us.is_none() && reader.events > 0 && faults == 0 {
         bail!("no event has a time in {field}; name the field that has it, with --time");
     }
+    if trial.printed == 0 && faults == 0 {
+        if let Some((line, watch)) = reader.first_ignored.filter(|_| reader.taken == 0) {
+            report::note(format_args!(
+                "Nothing fired. For example, line {line}: {}.",
+                reader.rule.lacks(watch)
+            ));
+        } else if trial.run.totals().keys > 0
+            && trial.run.next_due_us().is_some()
+            && request.until.is_none()
+        {
+            report::note(
+                "Nothing fired by the last event, and deadlines lie ahead. --until runs the clock on.",
+            );
+        }
+    }
     Ok(Status::of_search(trial.printed, faults))
 }
 
@@ -88,6 +103,9 @@ struct Reader {
     document: Document,
     sighting: Vec<u8>,
     events: u64,
+    taken: u64,
+    /// The line and the watch of the first that passed a step and was not taken.
+    first_ignored: Option<(usize, usize)>,
 }
 
 impl Reader {
@@ -102,8 +120,8 @@ impl Reader {
                 editor.hold(path);
             }
         });
-        let (scratch, document, sighting, events) = Default::default();
-        Self { rule, clock, index, scratch, document, sighting, events }
+        let (scratch, document, sighting, events, taken, first_ignored) = Default::default();
+        Self { rule, clock, index, scratch, document, sighting, events, taken, first_ignored }
     }
 
     /// `None` if it has no time. It has a sighting if the pattern takes it.
@@ -121,6 +139,10 @@ impl Reader {
         self.events += 1;
         self.sighting.clear();
         let is_taken = self.rule.read(&view, watches, &mut self.sighting);
+        self.taken += u64::from(is_taken);
+        if !is_taken && watches != 0 {
+            self.first_ignored.get_or_insert((item.line, watches.trailing_zeros() as usize));
+        }
         let time_us = Scope::of(&view).single(&self.clock).and_then(time_of);
         if time_us.is_none() && is_taken {
             let clock = &self.clock;

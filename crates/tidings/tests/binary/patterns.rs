@@ -84,6 +84,9 @@ fn what_cannot_be_tried_is_refused_with_its_cause() {
         .is(2, "")
         .says("line 1: the event has no RFC 3339 or Unix time in @time");
     run(&["match", "EVERY 1s"], ORDERS).is(2, "").says("no event has a time in @time");
+    let fire = |pattern: &str| run(&["match", pattern, "--time", "at"], ORDERS);
+    fire(&UNPAID.replace("BY id", "BY idd")).is(1, "").says("needs a single value for idd");
+    fire("SILENCE FOR 1d").is(1, "").says("--until");
     run(&["match", "(a = 1) THEN (a = 2)"], "").is(2, "").says("WITHIN");
     run(&["match", "a = 1", "--resolved"], "").is(2, "").says("is for a pattern");
     run(&["match", UNPAID, "--repeat", "1h"], "").is(2, "").says("happens at an instant");
@@ -106,7 +109,7 @@ fn a_server_says_where_a_key_stands_and_forgets_it() {
     assert!(shown.starts_with("it is firing") && shown.contains("✓ saw first on rooms"), "{shown}");
     served.run(&["why", "--subscription", "warm"], "").is(2, "").says("which key with --key");
     served.run(&["subscriptions", "forget", "warm", "007"], "").is(2, "").says("is expected");
-    served.run(&["subscriptions", "forget", "warm", "7", "8"], "").is(0, "").says("1 of 2 keys");
+    served.run(&["subscriptions", "forget", "warm", "7", "8"], "").is(0, "").says("forgot 1 key");
     served.run(&["subscriptions", "firing", "warm"], "").is(0, "").says("no alerts");
 }
 

@@ -43,11 +43,19 @@ impl Parser<'_> {
             return Ok(None);
         };
         let Some(mut aggregates) = self.draft.aggregates.take() else {
-            let message = format!("{} can only be used in the test of an OVER", name.named());
+            let message =
+                format!("{} can only be used in the test of an OVER, in parentheses", name.named());
             return Err(SyntaxError::new(name.span(), message, HINT));
         };
         self.at += 2;
-        if function != Function::Count {
+        if self.peek(0).is("DISTINCT") && self.is_field_start(self.peek(1)) {
+            let hint = "to count different values, write (A) TIMES 5 DISTINCT user WITHIN 1m";
+            return Err(SyntaxError::new(
+                self.peek(0).span(),
+                "an aggregate takes no DISTINCT",
+                hint,
+            ));
+        } else if function != Function::Count {
             let amount = self.nested(Self::value)?;
             let amount = self.check_number(amount, "it takes a field, or arithmetic on fields")?;
             self.add_watch(Expr::everything(), Some(Reading::Amount(amount.operand)))?;

@@ -25,6 +25,14 @@ pub(super) fn whole(pattern: &Pattern) -> Result<()> {
             return Err(fault(node, &format!("this could never fire, since {reason}"), hint));
         }
     }
+    if let Some(guard) = pattern.idle_guard(&|watch| watch.filter.may_be_true()) {
+        let message = "no event can pass this step, so its WITHOUT could never stop a firing";
+        return Err(fault(
+            guard,
+            message,
+            "look for conditions that rule each other out, WHERE included",
+        ));
+    }
     let can_fire = |id: &usize| pattern.can_fire(*id, &|watch| watch.filter.may_be_true());
     match alternatives.into_iter().find(|id| !can_fire(id)) {
         Some(id) => Err(fault(

@@ -174,7 +174,13 @@ impl Parser<'_> {
         /// 2001 began then.
         const LONG_AGO_US: i64 = 978_307_200_000_000;
         let line = self.peek(0);
-        if line.kind != Kind::Text {
+        if line.kind == Kind::Number && (self.peek(1).kind == Kind::Number || self.peek(1).is("*"))
+        {
+            return Err(self.expected(
+                "a duration or a cron line",
+                "put the line in quotes, as in EVERY '0 9 * * MON'",
+            ));
+        } else if line.kind != Kind::Text {
             return self.duration("EVERY", INTERVAL_MIN_US).map(Schedule::Interval);
         }
         self.take();
@@ -214,6 +220,10 @@ impl Parser<'_> {
         if token.is_any(&FORM_WORDS) {
             let hint =
                 "each form has its own window, as in ((A) WITH (B) WITHIN 1m) THEN (C) WITHIN 1h";
+            return Err(self.expected("WITHIN", hint));
+        } else if token.is_any(&["OR", "AND"]) {
+            let hint =
+                "join a step's conditions inside its parentheses, as in THEN (b = 1 OR c = 1)";
             return Err(self.expected("WITHIN", hint));
         }
         Err(SyntaxError::new(

@@ -91,8 +91,9 @@ impl Parser<'_> {
         let (start, first_watch, mut parts) =
             (self.peek(0).start, self.draft.watches.len(), vec![]);
         loop {
-            let own_watch = self.draft.watches.len();
+            let (own_watch, opening) = (self.draft.watches.len(), self.peek(0));
             parts.push(self.form()?);
+            self.check_alternative(&parts, opening)?;
             let key = self.by()?;
             let is_last = !self.eat("OR") && !self.eat("||");
             // The last `BY` is also for the alternatives that have none.
@@ -106,6 +107,26 @@ impl Parser<'_> {
             _ => self.add_node(Form::Or(parts), first_watch, start)?,
         };
         self.choose_events(first_watch).map(|()| id)
+    }
+
+    /// Refuses `(A) OR (B) FOR 5m`, which reads as if the form were of both filters.
+    fn check_alternative(&self, parts: &[NodeId], opening: Token<'_>) -> Result<()> {
+        let [.., before, last] = parts[..] else { return Ok(()) };
+        let (before, last) = (&self.draft.nodes[before], &self.draft.nodes[last]);
+        let is_bare =
+            before.form == Form::Event && self.draft.watches[before.watches.start].key.is_empty();
+        if is_bare
+            && last.form != Form::Event
+            && opening.is("(")
+            && last.span.start == opening.start
+        {
+            return Err(SyntaxError::new(
+                before.span.start..last.span.end,
+                "it is not clear whether the filter before OR is part of the pattern after it",
+                "write (A OR B) FOR 5m if it is, and (A) OR ((B) FOR 5m) if it is to fire by itself",
+            ));
+        }
+        Ok(())
     }
 
     /// Any `WHERE`, for the watches from this one on. A `BY` may come after it.
@@ -183,7 +204,11 @@ impl Parser<'_> {
     /// A filter or a pattern in parentheses. A filter may refer to the `earlier` steps.
     fn step(&mut self, earlier: &[NodeId]) -> Result<NodeId> {
         let (opening, first_watch) = (self.peek(0).span(), self.draft.watches.len());
-        self.expect("(", "put each step in parentheses, as in (kind = 'a') THEN (kind = 'b')")?;
+        let hint = match self.peek(0).is("NOT") {
+            true => "for an event that doesn't come, write (A) WITHOUT (B) WITHIN 1m",
+            false => "put each step in parentheses, as in (kind = 'a') THEN (kind = 'b')",
+        };
+        self.expect("(", hint)?;
         let id = if self.is_at_pattern() {
             if self.draft.depth == PATTERN_DEPTH_MAX {
                 return Err(too_deep(opening));
@@ -322,6 +347,10 @@ impl Parser<'_> {
             "EITHER SIDE comes right after the window of a WITHOUT"
         } else if token.is_any(&FORM_WORDS) {
             "put the pattern before it in parentheses, or move BY to the end"
+        } else if token.is("-") {
+            "put a name that has a hyphen in backticks, as in BY `user-id`"
+        } else if token.is("IN") {
+            "a zone goes with a cron line, as in EVERY '0 0 * * *' IN 'Europe/Berlin'"
         } else if token.is(")") {
             "remove it, or add its `(`"
         } else {

@@ -1,0 +1,112 @@
+//! Showing durable subscriptions. This blocks.
+
+use super::fields::{Definition, Progress};
+use super::queue::stored_progress;
+use super::row::{self, LANES, RowKey};
+use super::{SubscriptionFields, missing, stored};
+use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS};
+use crate::{Broker, Error, patterns, units};
+use serde::Serialize;
+use tidings_pattern::Totals;
+
+/// A subscription's fields, and how it is doing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Subscription {
+    pub name: String,
+    #[serde(flatten)]
+    pub fields: SubscriptionFields,
+    pub created: String,
+    pub paused: bool,
+    pub pending: u64,
+    pub in_flight: usize,
+    pub consumers: usize,
+    pub acknowledged: u64,
+    pub given_up: u64,
+    pub expired: u64,
+    pub missed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<Totals>,
+}
+
+impl Broker {
+    pub fn subscription(&self, name: &str) -> Result<Subscription, Error> {
+        let definition = stored(&self.core, name)?.ok_or_else(|| missing(name))?;
+        self.describe_all(vec![(name.into(), definition)])?.pop().ok_or_else(|| missing(name))
+    }
+
+    /// By name.
+    pub fn subscriptions(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing<Subscription>, Error> {
+        let read = |name, value: &[u8]| Ok((name, tables::decode(SUBSCRIPTIONS, value)?));
+        let Listing { items, next } =
+            tables::list(&*self.core.tables, SUBSCRIPTIONS, after, limit, read)?;
+        Ok(Listing { items: self.describe_all(items)?, next })
+    }
+
+    fn describe_all(&self, all: Vec<(String, Definition)>) -> Result<Vec<Subscription>, Error> {
+        let ids = all.iter().filter(|(_, it)| it.course.is_some()).map(|(_, it)| it.id);
+        let totals = patterns::totals(&self.core, &ids.collect::<Vec<_>>())?;
+        let describe = |(name, it): (String, Definition)| {
+            self.describe_subscription(name, totals.get(&it.id).copied(), it)
+        };
+        all.into_iter().map(describe).collect()
+    }
+
+    fn describe_subscription(
+        &self,
+        name: String,
+        pattern: Option<Totals>,
+        definition: Definition,
+    ) -> Result<Subscription, Error> {
+        let (core, Definition { id, created_us, paused, fields, .. }) = (&*self.core, definition);
+        let queue = core.durables.in_use(id);
+        queue.iter().for_each(|queue| queue.wait_until_written(core));
+        let (in_flight, consumers) =
+            queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
+        let Progress { floors: starts, acknowledged, given_up, expired, mut missed, .. } =
+            stored_progress(core, id)?;
+        // The rows are counted afresh, so that no counter has to be kept right at every publish.
+        let (floors, mut pending) = (core.log.floors(), 0);
+        for (lane, start) in (0..LANES as u8).zip(starts) {
+            let first = RowKey::of(id, lane, start);
+            for rows in tables::pages(
+                &*core.tables,
+                QUEUES,
+                first.bytes().into(),
+                Some(first.lane_end().into()),
+            ) {
+                for (key, marks) in rows? {
+                    let key = RowKey::read(&key).ok_or_else(|| tables::malformed(QUEUES))?;
+                    for record in row::decode(key, &marks)?
+                        .iter()
+                        .filter(|one| one.is_pending() && one.sequence >= start)
+                    {
+                        *(if floors.is_gone(record.channel, record.sequence) {
+                            &mut missed
+                        } else {
+                            &mut pending
+                        }) += 1;
+                    }
+                }
+            }
+        }
+        let (fields, created) = (fields.filled(), units::time_text(created_us));
+        Ok(Subscription {
+            name,
+            fields,
+            created,
+            paused,
+            pending,
+            in_flight,
+            consumers,
+            acknowledged,
+            given_up,
+            expired,
+            missed,
+            pattern,
+        })
+    }
+}
