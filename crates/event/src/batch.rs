@@ -13,6 +13,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Makes room for so many more bytes of records.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.records.reserve(bytes);
+    }
+
     /// Checks an event that a client publishes, and adds it.
     pub fn push(&mut self, event: Event<'_>) -> Result<(), Invalid> {
         if self.is_empty() || self.event(self.len() - 1).topic != event.topic {

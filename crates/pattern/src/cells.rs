@@ -64,6 +64,7 @@ pub(crate) struct Cells {
     by_key: HashTable<(u32, u32)>,
     hasher: RandomState,
     timers: Timers<(Turn, u32)>,
+    popped: usize,
     /// The cells that have changed since they were saved, if they ever are.
     pub dirty: Option<Vec<u32>>,
     /// About the memory that those in use hold.
@@ -115,13 +116,33 @@ impl Cells {
     /// Brings the first few of these keys into the cache. No step waits for another of its loop.
     #[inline]
     pub fn warm<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
-        type Some = SmallVec<[u32; FORESEEN_MAX]>;
-        let hashes: Some = keys.take(FORESEEN_MAX).map(|texts| self.hash(texts)).collect();
-        let find = |hash: &u32| self.by_key.iter_hash(spread(*hash)).next().map(|(slot, _)| *slot);
-        let slots: Some = hashes.iter().filter_map(find).collect();
-        let cells = || slots.iter().map(|slot| self.get(*slot));
-        black_box(cells().fold(0, |sum, (cell, lanes)| sum ^ cell.hash as usize ^ lanes[0].len()));
+        let (mut hashes, mut slots, mut count) = ([0; FORESEEN_MAX], [0; FORESEEN_MAX], 0);
+        for (hash, texts) in hashes.iter_mut().zip(keys) {
+            (*hash, count) = (self.hash(texts), count + 1);
+        }
+        // A key that isn't there gives the first slot, since a branch on that would stall the loop.
+        for (slot, hash) in slots.iter_mut().zip(&hashes[..count]) {
+            *slot = self.by_key.iter_hash(spread(*hash)).next().map_or(0, |(slot, _)| *slot);
+        }
+        let cells = || slots[..count].iter().map(|slot| self.get(*slot));
+        let heads = cells().map(|(cell, lanes)| (cell.hash, cell.texts.len(), lanes[0].is_empty()));
+        black_box(heads.fold(0, |sum, it| sum ^ it.0 as usize ^ it.1 ^ usize::from(it.2)));
         black_box(cells().flat_map(|(_, lanes)| lanes).fold(0, |sum, it| sum ^ it.size_bytes()));
+    }
+
+    /// Now and then, does likewise for the keys whose timers come next, if they are due before a time.
+    #[inline]
+    pub fn warm_timers(&mut self, until_us: i64) {
+        self.popped = self.popped.wrapping_add(1);
+        if self.popped.is_multiple_of(FORESEEN_MAX) {
+            let due = self.timers.soon(FORESEEN_MAX).filter(|(turn, _)| turn.0 < until_us);
+            let cells = due.map(|(turn, slot)| (turn, &self.cells[*slot as usize]));
+            let armed = cells.filter(|(turn, cell)| cell.turn == **turn);
+            let hashes: SmallVec<[u32; FORESEEN_MAX]> = armed.map(|(_, cell)| cell.hash).collect();
+            let found =
+                hashes.iter().filter_map(|hash| self.by_key.iter_hash(spread(*hash)).next());
+            black_box(found.fold(0, |sum, (slot, _)| sum ^ slot));
+        }
     }
 
     /// A free slot, which stays free until it is [`Self::occupy`]d.

@@ -101,6 +101,7 @@ impl Run {
                 return false;
             }
             *effort -= 1;
+            self.cells.warm_timers(until_us);
             if let Some((slot, due_us)) = self.cells.pop() {
                 self.clock_us = self.clock_us.max(due_us);
                 self.wake(slot, due_us);
@@ -171,7 +172,8 @@ impl Run {
         let Some(sighting) = self.rule.decode(sighting) else { return };
         self.snags[Snag::LongKey as usize] += u64::from(sighting.has_long_key);
         self.order += 1;
-        let seen = &sighting.seen[..];
+        let (seen, implied_json) = (&sighting.seen[..], event.implied_json || sighting.is_json);
+        let event = Event { implied_json, ..event };
         let (order, copy) = (self.order, Default::default());
         let arrival = Arrival { event, stamp, order, seen, copy };
         let mut done = 0_u64;

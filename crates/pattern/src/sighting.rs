@@ -18,6 +18,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// In place of a watch's number, for a key that is over the limit.
 const TOO_LONG: u8 = u8::MAX;
+/// Beside a watch's number, if the body has been found to be JSON. It then needs no check in a firing.
+const IS_JSON: u8 = 64;
 
 /// One watch that an event passed.
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +37,7 @@ pub(crate) struct Seen<'a> {
 pub(crate) struct Sighting<'a> {
     pub seen: SmallVec<[Seen<'a>; 2]>,
     pub has_long_key: bool,
+    pub is_json: bool,
 }
 
 /// An event's time: RFC 3339, or Unix seconds, or milliseconds from 10¹¹ up.
@@ -81,7 +84,8 @@ impl Rule {
     #[inline]
     fn read_watch(&self, view: &View<'_>, at: usize, out: &mut Vec<u8>) -> Option<()> {
         let (watch, scope, start) = (&self.pattern.watches[at], Scope::of(view), out.len());
-        out.extend_from_slice(&[at as u8, 0, 0, 0]);
+        let is_json = view.body().is_some_and(|body| body.root().is_json_object());
+        out.extend_from_slice(&[at as u8 | if is_json { IS_JSON } else { 0 }, 0, 0, 0]);
         for (place, path) in watch.key.iter().enumerate() {
             out[start + 1] |= u8::from(put_text(scope.single(path)?, out)?) << place;
         }
@@ -114,6 +118,8 @@ impl Rule {
                 sighting.has_long_key = true;
                 continue;
             }
+            sighting.is_json = watch & IS_JSON != 0;
+            let watch = watch & !IS_JSON;
             let &[literals, low, high] = bytes.split_off(..3)? else { return None };
             let texts = bytes.split_off(..usize::from(u16::from_le_bytes([low, high])))?;
             let (mut reading, mut count) = (0, 1);

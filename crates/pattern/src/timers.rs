@@ -54,6 +54,12 @@ impl<T: Ord + Copy> Timers<T> {
         std::mem::replace(&mut self.first, next)
     }
 
+    /// Some that are among the next: up to so many from each queue.
+    #[inline]
+    pub fn soon(&self, most: usize) -> impl Iterator<Item = &T> + Clone {
+        self.queues.iter().flat_map(move |queue| queue.iter().take(most))
+    }
+
     pub fn retain(&mut self, keeps: impl Fn(&T) -> bool) {
         self.queues.iter_mut().for_each(|queue| queue.retain(&keeps));
         self.heap.retain(|timer| keeps(&timer.0));

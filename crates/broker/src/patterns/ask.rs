@@ -34,15 +34,20 @@ fn caught_up<'a>(core: &'a Core, ids: &[u64]) -> Result<MutexGuard<'a, Desk>, Er
         }
         MutexGuard::unlocked_fair(&mut desk, || commit::flush(core));
     }
-    // Firings wait while a sync is under way, and are then passed on by the next round.
-    for is_last in [false, true] {
-        let ticket = desk.ledger.last_fired.clone();
-        MutexGuard::unlocked_fair(&mut desk, || drop(commit::wait(core, &ticket)));
-        if !is_last {
-            desk.round(core)?;
-        }
+    record_firings(core, &mut desk, ids).map(|()| desk)
+}
+
+/// Returns once what these subscriptions' patterns have fired so far is written.
+fn record_firings(core: &Core, desk: &mut MutexGuard<'_, Desk>, ids: &[u64]) -> Result<(), Error> {
+    for id in ids {
+        let runner = desk.touch(Owner::Durable(*id)).filter(|runner| runner.run.firings() > 0);
+        runner.into_iter().for_each(Runner::save_at_once);
     }
-    Ok(desk)
+    desk.round(core)?;
+    let ticket = desk.ledger.last_fired.clone();
+    // If that fails, the firings are worked out again.
+    MutexGuard::unlocked_fair(desk, || drop(commit::wait(core, &ticket)));
+    Ok(())
 }
 
 /// As they are now, however far behind that is.
@@ -50,7 +55,9 @@ pub(crate) fn totals(core: &Core, ids: &[u64]) -> Result<HashMap<u64, Totals>, E
     if ids.is_empty() {
         return Ok(HashMap::new());
     }
-    let mut desk = caught_up(core, &[])?;
+    let mut desk = core.patterns.desk.lock();
+    desk.round(core)?;
+    record_firings(core, &mut desk, ids)?;
     Ok(ids
         .iter()
         .filter_map(|id| Some((*id, desk.touch(Owner::Durable(*id))?.run.totals())))

@@ -27,20 +27,17 @@ impl Desk {
                 self.regroup(number);
             }
         }
-        let (mut bytes, mut groups, first_turn) = (0, 0, self.turn);
-        while bytes < ROUND_BYTES && groups < ROUND_GROUPS {
-            let next = self.behind.range(self.turn..=self.present.sequence.max(self.turn)).next();
-            let Some(sequence) = next.map(|(it, _)| *it).filter(|it| *it <= self.present.sequence)
-            else {
-                // Those that were passed over are next, in this round if it has only just begun.
-                if std::mem::take(&mut self.turn) == first_turn && first_turn > 0 && groups == 0 {
-                    continue;
-                }
-                break;
-            };
+        if self.next_group().is_none() {
+            self.turn = 0;
+        }
+        let (mut bytes, mut groups) = (0, 0);
+        while let Some(sequence) =
+            self.next_group().filter(|_| bytes < ROUND_BYTES && groups < ROUND_GROUPS)
+        {
             let numbers = self.behind.remove(&sequence).unwrap_or_default();
             let (read_bytes, reached) = self.step(round, sequence, numbers);
             (bytes, groups) = (bytes + read_bytes, groups + 1);
+            // A group goes on until it has used up a round, and then those after it have their turns.
             self.turn = reached.max(sequence + 1) + u64::from(bytes >= ROUND_BYTES);
         }
         if !self.behind.is_empty() {
@@ -56,6 +53,11 @@ impl Desk {
                 false => round.come_back_soon(),
             }
         }
+    }
+
+    fn next_group(&self) -> Option<u64> {
+        let next = self.behind.range(self.turn..).next().map(|(sequence, _)| *sequence);
+        next.filter(|sequence| *sequence <= self.present.sequence)
     }
 
     /// Puts a runner that is behind on the list where it belongs.
@@ -95,8 +97,8 @@ impl Desk {
         let (mut bytes, mut reached) = (0, Present { sequence: start, time_us: i64::MIN });
         if start < end && !readers.is_empty() {
             let page = self.read(round, start..end, &readers);
-            bytes = STEP_BYTES.min((page.next - start) as usize * 64);
-            bytes = bytes.max(page.entries.iter().map(|entry| entry.size_bytes()).sum());
+            let shown_bytes = page.entries.iter().map(|entry| entry.size_bytes()).sum::<usize>();
+            bytes = if page.next < end { shown_bytes.max(STEP_BYTES) } else { shown_bytes };
             self.show_page(round, &page, start, &mut readers);
             let time_us = page.entries.last().map_or(i64::MIN, |entry| entry.arrival_us);
             reached = Present { sequence: page.next, time_us };

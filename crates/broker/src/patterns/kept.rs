@@ -15,11 +15,12 @@ use crate::tables::{self, COUNTERS, JOURNALS};
 use crate::transaction::Transaction;
 use crate::{Core, Selection, Ticket, commit};
 use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use tidings_event::Batch;
 use tidings_event::wire::{put_varint, take_varint};
-use tidings_pattern::{Journal, Rule};
+use tidings_pattern::{Composer, Firing, Journal, Rule};
 use tidings_store::{Edit, End};
 
 /// Changes that fire nothing are saved this often, or once so many keys have changed.
@@ -27,10 +28,15 @@ const SAVE_EVERY_US: i64 = 1_000_000;
 const UNSAVED_KEYS_MAX: usize = 32 << 10;
 /// A key with very many partial matches is written whole, at no more than this rate.
 const LARGE_BYTES_PER_US: usize = 4;
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+/// About what a firing has beside its body.
+const ENVELOPE_BYTES: usize = 128;
+/// A busy runner's firings wait so long for one another, since each save has a cost of its own.
+const BUSY_KEYS: usize = 64;
+const BUSY_REST_US: i64 = 20_000;
 /// Saves are staged once they take the first, and are waited for once they take the second.
 const STAGED_BYTES: usize = 2 << 20;
-const UNWRITTEN_BYTES_MAX: usize = 16 << 20;
+const UNWRITTEN_BYTES_MAX: usize = 32 << 20;
 pub(super) const BOOKMARK: &[u8] = b"patterns";
 
 /// What a durable subscription's row says of its pattern.
@@ -82,7 +88,8 @@ pub(super) struct Ledger {
     /// Of the latest save, and of the latest that had firings.
     pub last: Ticket,
     pub last_fired: Ticket,
-    unwritten_bytes: usize,
+    /// The saves that may not be written yet, each with its size.
+    unwritten: VecDeque<(Ticket, usize)>,
     unsaved: Vec<u64>,
     due_us: i64,
 }
@@ -100,6 +107,23 @@ pub(super) fn page_key(course: u64, page: u64) -> [u8; 16] {
 /// The first sequence that a runner had not looked at, and whether it was following.
 pub(super) fn read_note(mut note: &[u8]) -> Option<(u64, bool)> {
     Some((take_varint(&mut note)?, take_varint(&mut note)? == 1))
+}
+
+/// Gives `full` the events of these firings, in batches.
+fn compose(composer: &mut Composer, firings: Vec<Firing>, mut full: impl FnMut(Batch)) {
+    let mut batch = Batch::default();
+    composer.room_bytes = FIRED_BODIES_BYTES_MAX;
+    for (left, firing) in (0..firings.len()).rev().zip(firings) {
+        let event = composer.compose(&firing);
+        if batch.is_empty() {
+            let bytes = event.body.len() + ENVELOPE_BYTES;
+            batch.reserve(bytes + (left * bytes).min(BATCH_BYTES));
+        }
+        batch.push_trusted(event);
+        if left == 0 || batch.records().len() >= BATCH_BYTES {
+            full(std::mem::take(&mut batch));
+        }
+    }
 }
 
 impl Runner {
@@ -147,16 +171,13 @@ impl Runner {
         for data in gaps {
             gap::queue(transaction, keeping.id, &keeping.name, data);
         }
-        let (firings, mut batch) = (self.run.take_firings(), Batch::default());
+        let firings = self.run.take_firings();
         core.metrics.firings.inc_by(firings.len() as u64);
-        self.composer.room_bytes = FIRED_BODIES_BYTES_MAX;
-        for (left, firing) in (0..firings.len()).rev().zip(firings) {
-            batch.push_trusted(self.composer.compose(&firing));
-            if left == 0 || batch.records().len() >= BATCH_BYTES {
-                *bytes += batch.records().len();
-                transaction.add_firings(std::mem::take(&mut batch), keeping.id);
-            }
-        }
+        compose(&mut self.composer, firings, |batch| {
+            *bytes += batch.records().len();
+            transaction.add_firings(batch, keeping.id);
+        });
+        let rest_us = if self.run.unsaved() > BUSY_KEYS { BUSY_REST_US } else { 0 };
         let mut note = Vec::new();
         put_varint(&mut note, sequence);
         put_varint(&mut note, self.behind.is_none().into());
@@ -166,7 +187,8 @@ impl Runner {
             transaction.edits.push(JOURNALS, &page_key(self.course.number, number), edit);
         });
         (keeping.unsaved_from, keeping.is_saved_following) = (None, self.behind.is_none());
-        keeping.rests_until_us = round.steady_us + (large_bytes / LARGE_BYTES_PER_US) as i64;
+        keeping.rests_until_us =
+            round.steady_us + rest_us.max((large_bytes / LARGE_BYTES_PER_US) as i64);
         if round.bytes >= STAGED_BYTES {
             round.stage();
         }
@@ -226,18 +248,18 @@ impl Round<'_> {
         let mut transaction = std::mem::replace(&mut self.transaction, Transaction::new(self.core));
         let (ledger, has_events) = (&mut self.ledger, !transaction.parts.is_empty());
         (transaction.generation, transaction.is_idle) = (ledger.generation, true);
-        if ledger.last.is_done() {
-            ledger.unwritten_bytes = 0;
-        } else if ledger.unwritten_bytes > UNWRITTEN_BYTES_MAX {
+        ledger.unwritten.retain(|(ticket, _)| !ticket.is_done());
+        // Only for the oldest, so that the disk and the runners both go on working.
+        while ledger.unwritten.iter().map(|(_, bytes)| bytes).sum::<usize>() > UNWRITTEN_BYTES_MAX {
             // If that has failed, so does this.
-            let _ = commit::wait(self.core, &ledger.last);
-            ledger.unwritten_bytes = 0;
+            let _ =
+                ledger.unwritten.pop_front().map(|(ticket, _)| commit::wait(self.core, &ticket));
         }
-        ledger.unwritten_bytes += std::mem::take(&mut self.bytes);
         match transaction.stage() {
             Ok(staged) => ledger.last = staged.ticket,
             Err(_) => self.is_frozen = true,
         }
+        ledger.unwritten.push_back((ledger.last.clone(), std::mem::take(&mut self.bytes)));
         if has_events {
             ledger.last.hurry();
             ledger.last_fired = ledger.last.clone();

@@ -120,7 +120,8 @@ impl Runner {
             // The subscriber has been told of these.
             self.run.take_snags();
         }
-        let gaps = self.take_gaps(round, is_over);
+        let has_room = is_over || sending.outbox.has_room_for_firings(|| core.patterns.waker());
+        let gaps = if has_room { self.take_gaps(round, is_over) } else { Vec::new() };
         let Sink::Live(sending) = &mut self.sink else { return };
         for data in gaps {
             let position = Position::of_firing(core, &self.course, sending.sent);

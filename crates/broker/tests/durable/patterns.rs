@@ -160,6 +160,8 @@ fn a_flood_of_timers_and_a_slow_subscriber_lose_nothing() {
     rig.clock.advance(11 * SECOND_US);
     rig.publish("a", COUNT..COUNT + 5, PublishOptions::default());
     rig.pass(11 * SECOND_US);
+    // The last few wait a moment for more.
+    rig.pass(SECOND_US);
     assert!(causes(&rig.drain("s")).into_iter().eq(0..COUNT + 5));
 
     let mut live = ready_events(&mut session);

@@ -372,6 +372,11 @@ impl<'a> Node<'a> {
         self.children().map(move |child| (tape.text(source, child.entry().key), child))
     }
 
+    #[inline]
+    pub fn is_json_object(self) -> bool {
+        matches!(self.entry().kind, Kind::Object)
+    }
+
     /// The member called `key`. Of several, the last counts.
     #[inline]
     pub fn member(self, key: &str) -> Option<Self> {

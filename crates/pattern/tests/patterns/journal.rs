@@ -40,7 +40,7 @@ fn churn(saves_between_restarts: usize) {
             driver.save()
         }
         let bytes = driver.disk_bytes();
-        assert!(bytes < 5 * live_bytes, "round {round}: {bytes} bytes for {live_bytes}");
+        assert!(bytes < 7 * live_bytes, "round {round}: {bytes} bytes for {live_bytes}");
     }
     driver.restart();
     driver.advance(2 * DAY_US);

@@ -77,19 +77,8 @@ pub fn run(pattern: Pattern, mut options: Options, request: Request<'_>) -> anyh
         bail!("no event has a time in {field}; name the field that has it, with --time");
     }
     if trial.printed == 0 && faults == 0 {
-        if let Some((line, watch)) = reader.first_ignored.filter(|_| reader.taken == 0) {
-            report::note(format_args!(
-                "Nothing fired. For example, line {line}: {}.",
-                reader.rule.lacks(watch)
-            ));
-        } else if trial.run.totals().keys > 0
-            && trial.run.next_due_us().is_some()
-            && request.until.is_none()
-        {
-            report::note(
-                "Nothing fired by the last event, and deadlines lie ahead. --until runs the clock on.",
-            );
-        }
+        let is_waiting = trial.run.totals().keys > 0 && trial.run.next_due_us().is_some();
+        reader.why_nothing(is_waiting, request.until.is_some()).into_iter().for_each(report::note);
     }
     Ok(Status::of_search(trial.printed, faults))
 }
@@ -122,6 +111,21 @@ impl Reader {
         });
         let (scratch, document, sighting, events, taken, first_ignored) = Default::default();
         Self { rule, clock, index, scratch, document, sighting, events, taken, first_ignored }
+    }
+
+    /// The likely cause, if nothing has fired.
+    fn why_nothing(&self, is_waiting: bool, has_until: bool) -> Option<String> {
+        let cause = match self.first_ignored.filter(|_| self.taken == 0) {
+            Some((line, watch)) => format!("For example, line {line}: {}.", self.rule.lacks(watch)),
+            None if is_waiting && !has_until => {
+                "Deadlines lie ahead, and --until runs the clock on.".into()
+            }
+            None if !is_waiting && self.taken == 0 && self.events > 0 => {
+                "No event passes a step, and `tidings why` shows why.".into()
+            }
+            None => return None,
+        };
+        Some(format!("Nothing fired. {cause}"))
     }
 
     /// `None` if it has no time. It has a sighting if the pattern takes it.
