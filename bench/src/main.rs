@@ -10,6 +10,7 @@ mod durable;
 mod engines;
 mod moving;
 mod open;
+mod patterns;
 mod portable;
 mod process;
 mod race;
@@ -48,6 +49,8 @@ enum Workload {
     Backlog,
     /// Urgent events among bulk traffic that saturates a subscriber
     Urgent,
+    /// A keyed pattern against its filters, a million armed keys, and a million timers at once
+    Patterns,
 }
 
 /// Races Tidings against its peers, and checks every answer.
@@ -80,6 +83,9 @@ struct Options {
     /// Be the child process that builds one `accounts` engine.
     #[arg(long, hide = true, requires = "size")]
     trial: Option<accounts::Entrant>,
+    /// Be the child process that arms the keys of this pattern.
+    #[arg(long, hide = true, requires = "size")]
+    arm: Option<String>,
 }
 
 fn checkout() -> &'static Path {
@@ -117,6 +123,9 @@ fn main() -> Result<()> {
     if let (Some(entrant), Some(size)) = (options.trial, options.size) {
         return accounts::trial::child(entrant, size);
     }
+    if let (Some(pattern), Some(size)) = (&options.arm, options.size) {
+        return patterns::keys::child(pattern, size);
+    }
     println!("# Benchmarks\n");
     println!(
         "{}. Each rate is the median of {} rounds, in which the engines take turns.",
@@ -135,6 +144,7 @@ fn main() -> Result<()> {
                 Workload::Synced => durable::synced::run,
                 Workload::Idle => durable::idle::run,
                 Workload::Backlog => durable::backlog::run,
+                Workload::Patterns => patterns::run,
                 Workload::Urgent => durable::urgent::run,
             };
             run(&options, &mut targets)?;

@@ -108,6 +108,16 @@ impl Server {
 
     /// One HTTP request to Tidings, which must succeed.
     pub fn request(&self, method: &str, path: &str, body: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.request_text(method, path, body)?)?)
+    }
+
+    pub fn metric(&self, name: &str) -> Result<u64> {
+        let (text, start) = (self.request_text("GET", "/metrics", "")?, format!("tidings_{name} "));
+        let value = text.lines().find_map(|line| line.strip_prefix(&start));
+        Ok(value.with_context(|| format!("there is no metric {name}"))?.parse()?)
+    }
+
+    fn request_text(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let mut stream = TcpStream::connect(self.address)?;
         let (host, length) = (self.address, body.len());
         let head =
@@ -116,9 +126,7 @@ impl Server {
         let mut answer = String::new();
         stream.read_to_string(&mut answer)?;
         let body = answer.split_once("\r\n\r\n").filter(|(head, _)| head.contains(" 200 OK"));
-        Ok(serde_json::from_str(
-            body.with_context(|| format!("{method} {path} got:\n{answer}"))?.1,
-        )?)
+        Ok(body.with_context(|| format!("{method} {path} got:\n{answer}"))?.1.into())
     }
 
     /// The resident set now, and the greatest that it has been.

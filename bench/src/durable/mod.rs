@@ -18,22 +18,22 @@ use tokio::net::TcpSocket;
 
 const BODY_BYTES: usize = 128;
 /// Batches that a bulk publisher has unanswered.
-const BATCHES_IN_FLIGHT: usize = 32;
+pub const BATCHES_IN_FLIGHT: usize = 32;
 
 /// A server whose default channel drops nothing, so that every event can be accounted for.
-fn roomy_server(binary: &Path, core: Option<u32>) -> Result<Server> {
+pub fn roomy_server(binary: &Path, core: Option<u32>) -> Result<Server> {
     let server = Server::tidings(binary, core)?;
     server.request("PUT", "/v1/channels/**", r#"{"max_size":"1TiB"}"#)?;
     Ok(server)
 }
 
-fn number(server: &Server, path: &str, field: &str) -> Result<u64> {
+pub fn number(server: &Server, path: &str, field: &str) -> Result<u64> {
     server.request("GET", path, "")?[field]
         .as_u64()
         .with_context(|| format!("{path} has no `{field}`"))
 }
 
-fn mebibytes(bytes: u64) -> f64 {
+pub fn mebibytes(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }
 
