@@ -54,7 +54,7 @@ pub fn run(pattern: Pattern, mut options: Options, request: Request<'_>) -> anyh
     let faults = input::read_all(request.files, &mut output, |reading, output| match reading {
         Reading::Event(item, faults) => {
             if let Some((time_us, sighting)) = reader.read(item, faults) {
-                order.push(time_us, sighting.map(|sighting| (item, sighting)));
+                order.push(time_us, sighting.map(|sighting| (item.event.as_event(), sighting)));
             }
             trial.take(&mut order, output)
         }
@@ -177,7 +177,11 @@ impl Trial {
             run: Run::new(rule, 0, None),
             is_started: false,
             writer: Writer::default(),
-            origin: Origin { source: "/tidings/match".into(), ..Origin::default() },
+            origin: Origin {
+                source: "/tidings/match".into(),
+                id_prefix: "event-".into(),
+                ..Origin::default()
+            },
             count_alone,
             printed: 0,
         }
@@ -185,10 +189,11 @@ impl Trial {
 
     /// Takes the events whose turn has come, and runs the clock on as far as it can go.
     fn take(&mut self, order: &mut Order, output: &mut Output) -> anyhow::Result<()> {
-        while let Some(Held { time_us, number, event, sighting }) = order.pop() {
+        while let Some(held @ Held { time_us, number, .. }) = order.pop() {
+            let (event, sighting) = held.open();
             self.advance(order, time_us, output)?;
             let stamp = Stamp { origin: &self.origin, number, sequence: number, time_us };
-            self.run.see(time_us, event.as_event(), stamp, &sighting);
+            self.run.see(time_us, event, stamp, sighting);
         }
         order.clock_us().map_or(Ok(()), |clock_us| self.advance(order, clock_us, output))
     }
