@@ -80,6 +80,13 @@ pub(crate) fn pages(
     })
 }
 
+pub(crate) fn check_page_limit(limit: usize) -> Result<(), Error> {
+    if !(1..=PAGE_MAX).contains(&limit) {
+        return Err(Error::Request(format!("`limit` is from 1 to {PAGE_MAX}")));
+    }
+    Ok(())
+}
+
 /// One page of a table whose keys are [`owned_key`]s.
 pub(crate) fn list<T>(
     tables: &dyn Partition,
@@ -88,9 +95,7 @@ pub(crate) fn list<T>(
     limit: usize,
     mut read: impl FnMut(String, &[u8]) -> Result<T, Error>,
 ) -> Result<Listing<T>, Error> {
-    if !(1..=PAGE_MAX).contains(&limit) {
-        return Err(Error::Request(format!("`limit` is from 1 to {PAGE_MAX}")));
-    }
+    check_page_limit(limit)?;
     let from = past.map_or_else(Vec::new, |name| after(&owned_key(name)));
     let (mut items, mut last) = (Vec::new(), None);
     for rows in pages(tables, table, from, None) {

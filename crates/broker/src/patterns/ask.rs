@@ -2,8 +2,7 @@
 
 use super::desk::{Desk, Owner};
 use super::runner::Runner;
-use crate::limits::PAGE_MAX;
-use crate::{Broker, Core, Error, Listing, commit, durable, units};
+use crate::{Broker, Core, Error, Listing, commit, durable, tables, units};
 use hashbrown::HashMap;
 use parking_lot::MutexGuard;
 use serde_json::Value;
@@ -112,9 +111,7 @@ impl Broker {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Listing<Alert>, Error> {
-        if !(1..=PAGE_MAX).contains(&limit) {
-            return Err(Error::Request(format!("`limit` is from 1 to {PAGE_MAX}")));
-        }
+        tables::check_page_limit(limit)?;
         let from = after
             .map_or(Ok(0), str::parse)
             .map_err(|_| Error::Request("`after` must be the `next` of the page before".into()))?;
