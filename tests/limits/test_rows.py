@@ -1,0 +1,108 @@
+"""Each row of docs/limits.md has a test here, a test elsewhere, or a reason for having none."""
+
+import importlib
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support.server import ROOT
+
+# The file and the test that pass the limit.
+ELSEWHERE = {
+    "Instants in the window of one key": (
+        "crates/pattern/tests/patterns/limits.rs",
+        "a_busy_window_stays_small_and_is_only_a_little_early",
+    ),
+    "Events that wait for the server's patterns": (
+        "crates/broker/tests/durable/patterns.rs",
+        "events_that_overflow_the_inbox_are_found_in_the_log",
+    ),
+    "Firings that wait for one connection": (
+        "crates/broker/tests/durable/patterns.rs",
+        "a_flood_of_timers_and_a_slow_subscriber_lose_nothing",
+    ),
+    "A persistent channel": (
+        "crates/store/tests/store/costs.rs",
+        "a_large_limit_is_followed_within_a_sixteenth",
+    ),
+    "All volatile channels": (
+        "tests/test_volatile.py",
+        "test_only_the_latest_64_mib_can_be_read_again",
+    ),
+    "Changes to tables since the last checkpoint": (
+        "crates/store/tests/store/costs.rs",
+        "commits_make_checkpoints_themselves_when_nobody_else_does",
+    ),
+    "Events waiting for one connection": (
+        "tests/test_slow_subscribers.py",
+        "test_one_that_is_behind_by_less_than_its_channel_keeps_misses_nothing",
+    ),
+    "The wait for streams to end when the server stops": (
+        "tests/test_operations.py",
+        "test_subscribers_that_never_read_do_not_keep_it_from_stopping",
+    ),
+    "Silence on a client's connection": (
+        "crates/tidings/tests/binary/resume.rs",
+        "a_silent_connection_is_given_up",
+    ),
+    "Unread events that a client holds while it waits for an answer": (
+        "crates/client/src/exchange.rs",
+        "an_awaited_answer_is_read_past_unread_events_up_to_a_bound",
+    ),
+}
+
+UNTESTED = {
+    "Durable subscriptions": "Ten million take too long and too much memory for a debug build.",
+    "The store's caches": "Past them, nothing but the speed differs.",
+    "How long a busy durable pattern's firings wait for one another": "Tests assert no timing.",
+    "How late a timer fires": "Tests assert no timing.",
+    "The time that a client takes to connect": "Only a wait of the whole 10 s passes it.",
+    "An answer that a client reads whole, or one line of a stream": "It takes gigabytes to pass.",
+}
+
+
+def documented_rows():
+    """The first cell of each row but the headers, as `covers` names it."""
+    text = (ROOT / "docs" / "limits.md").read_text()
+    cells = re.findall(r"^\| *(.+?) *\|.*\n(?!\|[-:| ]+$)", text + "\n", re.MULTILINE)
+    cells = (cell for cell in cells if cell.strip("-:"))
+    return [re.sub(r"\[(.*?)\]\(.*?\)", r"\1", cell).removesuffix(" *") for cell in cells]
+
+
+def marks_of(test):
+    """Its own marks, and those of its cases."""
+    for mark in getattr(test, "pytestmark", []):
+        yield mark
+        for case in mark.args[1] if mark.name == "parametrize" else []:
+            yield from getattr(case, "marks", [])
+
+
+def covered_rows():
+    """It reads the modules itself, since pytest may have collected only this one."""
+    paths = Path(__file__).parent.glob("test_*.py")
+    modules = [importlib.import_module(f"{__package__}.{path.stem}") for path in paths]
+    tests = [it for one in modules for name, it in vars(one).items() if name.startswith("test_")]
+    marks = [mark for test in tests for mark in marks_of(test) if mark.name == "covers"]
+    return {row for mark in marks for row in mark.args}
+
+
+def test_each_row_is_accounted_for_once_and_nothing_else_is():
+    rows, claims = documented_rows(), [*covered_rows(), *ELSEWHERE, *UNTESTED]
+    faults = {
+        "has no test": set(rows) - set(claims),
+        "is no row": set(claims) - set(rows),
+        "names several rows": {row for row, count in Counter(rows).items() if count > 1},
+        "needs no exception": {row for row, count in Counter(claims).items() if count > 1},
+    }
+    report = [f"{row!r} {fault}" for fault, found in faults.items() for row in sorted(found)]
+    assert not report, "\n".join(report)
+
+
+@pytest.mark.parametrize("row", ELSEWHERE)
+def test_a_test_that_is_named_exists(row):
+    path, name = ELSEWHERE[row]
+    start = r"#\[(tokio::)?test.*\]\s*(async )?fn" if path.endswith(".rs") else r"\ndef"
+    is_there = bool(re.search(rf"{start} {name}\(", (ROOT / path).read_text()))
+    assert is_there, f"{path} has no test {name}"
