@@ -3,11 +3,12 @@
 //! made together.
 
 use crate::commit::{Fence, Member};
+use crate::outbox::Outbox;
 use crate::patterns::{self, Tap};
 use crate::session::presence;
 use crate::{Core, Selection};
 use hashbrown::{HashMap, HashSet};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::Duration;
 use tidings_matcher::{Editor, TermId};
@@ -40,7 +41,7 @@ pub(crate) enum Change {
     },
     /// Tells of the end of more subscriptions than a connection's own thread should.
     Left {
-        connection: u64,
+        outbox: Arc<Outbox>,
         selections: Vec<Selection>,
     },
 }
@@ -87,7 +88,7 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
             }
             Change::Remove(_) => {}
             Change::Close { slot } => detached.push(commit.outboxes.detach(slot)),
-            Change::Left { connection, selections } => left.push((connection, selections)),
+            Change::Left { outbox, selections } => left.push((outbox, selections)),
         }
     }
     if !commit.release_if_free(core, &mut wakers) {
@@ -102,8 +103,8 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
         patterns::steer(core, taps, std::mem::take(&mut terms.untapped));
         tapped.into_iter().for_each(|started| started.send(()).unwrap_or(()));
     }
-    for (connection, selections) in left {
-        presence::left(core, connection, &selections);
+    for (outbox, selections) in left {
+        presence::left(core, &outbox, &selections);
     }
 }
 

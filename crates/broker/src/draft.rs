@@ -96,6 +96,13 @@ impl<'a> Draft<'a> {
         self.transaction.edits.push(table, key, Edit::Delete);
     }
 
+    pub fn put_or_delete(&mut self, table: Table, key: &[u8], value: Option<&impl Serialize>) {
+        match value {
+            Some(value) => self.put(table, key, value),
+            None => self.delete(table, key),
+        }
+    }
+
     /// The first of `count` numbers, from 1 up, that the counter has never given. Once a draft.
     pub fn take_ids(&mut self, counter: &str, count: u64) -> Result<u64, Error> {
         let taken: u64 = self.get(tables::COUNTERS, counter.as_bytes())?.unwrap_or(0);

@@ -1,6 +1,7 @@
 //! Why the broker refused something.
 
 use crate::limits::SUBSCRIPTIONS_MAX;
+use std::time::Duration;
 use tidings_event::Invalid;
 use tidings_filter::SyntaxError;
 use tidings_store::Fault;
@@ -37,6 +38,14 @@ pub enum Error {
     Receipt(String),
     #[error("the publisher of that event didn't ask for feedback, so it can't be answered")]
     NoFeedback,
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the rights of this connection have been changed; connect again to have the new ones")]
+    AccessChanged,
+    #[error("{detail}")]
+    Quota { quota: &'static str, detail: String, retry_after: Duration },
     #[error(transparent)]
     Storage(#[from] Fault),
 }
@@ -56,6 +65,10 @@ impl Error {
             Self::Conflict(_) => "conflict",
             Self::Precondition(_) => "precondition_failed",
             Self::Receipt(_) => "invalid_receipt",
+            Self::Unauthenticated(_) => "unauthenticated",
+            Self::Forbidden(_) => "forbidden",
+            Self::AccessChanged => "access_changed",
+            Self::Quota { .. } => "quota_exceeded",
             Self::NoFeedback => "no_feedback",
             Self::Storage(Fault::Full(_)) => "storage_full",
             Self::Storage(Fault::Damaged(_)) => "damaged",

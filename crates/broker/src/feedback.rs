@@ -1,8 +1,10 @@
 //! Answers and reports to the publisher of one event. They are ordinary events, on a topic that only
-//! the publisher is told and that only its exact name selects.
+//! the publisher is told and that only its exact name selects. It lies under a level of the
+//! publisher's own, on which no other principal has a grant.
 
+use crate::access::{OPERATOR, Verb};
 use crate::publish::{Key, Sender, check_key};
-use crate::receipt::{self, Purpose, Receipt, Reply};
+use crate::receipt::{self, Purpose, Receipt, Reply, Signer};
 use crate::transaction::Transaction;
 use crate::{Broker, Core, Error, Pending, PublishOptions, Published};
 use tidings_event::topic::Level;
@@ -10,6 +12,9 @@ use tidings_event::{Batch, EventBuf, Invalid, TopicPattern};
 use tidings_store::ChannelId;
 
 pub(crate) const ROOT: &str = "$feedback";
+
+/// A request's bits above these stand for its principal.
+const OWNER_SHIFT: u32 = 80;
 
 pub(crate) fn check_pattern(pattern: &TopicPattern) -> Result<(), Error> {
     let mut levels = pattern.levels();
@@ -26,11 +31,31 @@ pub(crate) fn check_pattern(pattern: &TopicPattern) -> Result<(), Error> {
 /// Feedback is kept on the channel of the event that it is about, which its topic names.
 pub(crate) fn topic(core: &Core, Reply { request, channel }: Reply) -> String {
     let tag = core.signer.tag(Purpose::Topic, &request.to_le_bytes());
-    format!("{ROOT}/{:032x}{:x}", u128::from_le_bytes(tag), channel.0)
+    format!(
+        "{ROOT}/{:012x}/{:032x}{:x}",
+        request >> OWNER_SHIFT,
+        u128::from_le_bytes(tag),
+        channel.0
+    )
+}
+
+fn owner_tag(signer: &Signer, principal: &str) -> u128 {
+    u128::from_le_bytes(signer.tag(Purpose::Owner, principal.as_bytes())) >> OWNER_SHIFT
+}
+
+/// The pattern of all the topics that a principal is answered on.
+pub(crate) fn topics_of(signer: &Signer, principal: &str) -> String {
+    format!("{ROOT}/{:012x}/*", owner_tag(signer, principal))
+}
+
+/// Whether a principal made this request.
+pub(crate) fn is_asked_by(core: &Core, request: u128, principal: &str) -> bool {
+    request >> OWNER_SHIFT == owner_tag(&core.signer, principal)
 }
 
 pub(crate) fn channel_of(topic: &str) -> Option<ChannelId> {
-    u32::from_str_radix(topic.strip_prefix(ROOT)?.get(33..)?, 16).ok().map(ChannelId)
+    let last = topic.strip_prefix(ROOT)?.rsplit('/').next()?;
+    u32::from_str_radix(last.get(32..)?, 16).ok().map(ChannelId)
 }
 
 /// Marks a publish of one event as asking for feedback or a report, and gives the topic for those.
@@ -44,21 +69,23 @@ pub(crate) fn ask(
         let detail = "`feedback` and `report` are for a single event; publish each by itself";
         return Err(Error::Request(detail.into()));
     }
+    let principal = sender.publisher.as_ref().map_or(OPERATOR, |it| &it.principal);
     // A repeat with the same idempotency key is given the same topic.
     let seed = match options.idempotency_key {
-        Some(key) => Key::of(&[batch.event(0).topic, key]),
+        Some(key) => Key::of(&[principal, batch.event(0).topic, key]),
         None => Key::of(&[&core.id(core.take_numbers(1))]),
     };
     let request = u128::from_le_bytes(core.signer.tag(Purpose::Request, &seed.0));
+    let request =
+        owner_tag(&core.signer, principal) << OWNER_SHIFT | request >> (128 - OWNER_SHIFT);
     sender.report = options.report.then_some(request);
     let reply =
         Reply { request, channel: core.catalogue.channels().quality(batch.event(0).topic).channel };
     if options.feedback {
         let mut event = EventBuf::from(batch.event(0));
-        let receipt = Receipt { claim: None, reply: Some(reply) };
+        let receipt = Receipt { claim: None, reply: Some((reply, event.topic.clone())) };
         event.attributes.set_text(receipt::ATTRIBUTE, &core.signer.write(receipt));
-        batch.clear();
-        batch.push_trusted(event.as_event());
+        *batch = Batch::of(event.as_event());
     }
     Ok(topic(core, reply))
 }
@@ -73,17 +100,17 @@ impl Broker {
         options: PublishOptions<'_>,
     ) -> Result<Pending<Published>, Error> {
         let core = &*self.core;
-        let reply = core.signer.read(receipt)?.reply.ok_or(Error::NoFeedback)?;
-        let sender =
-            Sender { channel: Some(reply.channel), ..core.catalogue.sender(options.class)? };
+        let (reply, about) = core.signer.read(receipt)?.reply.ok_or(Error::NoFeedback)?;
+        self.principal()?.check_topic(Verb::Subscribe, &about)?;
+        let sender = Sender { channel: Some(reply.channel), ..self.sender(options.class)? };
         check_key(options.idempotency_key)?;
         answer.as_event().check()?;
         answer.topic = topic(core, reply);
         if answer.attributes.as_attributes().get("type").is_none() {
             answer.attributes.set_text("type", "tidings.feedback");
         }
-        let (mut batch, mut transaction) = (Batch::default(), Transaction::new(core));
-        batch.push_trusted(answer.as_event());
+        let (batch, mut transaction) = (Batch::of(answer.as_event()), Transaction::new(core));
+        self.spend(1, batch.records().len())?;
         transaction.add_published(batch, sender, options.idempotency_key);
         let staged = transaction.stage()?;
         Ok(Pending { answer: staged.published, ticket: staged.ticket })

@@ -2,6 +2,7 @@
 
 use crate::notice;
 use crate::publish::Sender;
+use crate::tables::Owned;
 use crate::transaction::Transaction;
 use serde_json::{Value, json};
 use tidings_pattern::{Rule, Snag};
@@ -16,6 +17,10 @@ pub(crate) enum Gap {
     /// So many that were pending for a durable subscription have gone.
     Missed(u64),
     Expired(u64),
+    /// So many that were pending are no longer within the grants.
+    Withheld(u64),
+    /// A pattern has started afresh, since its owner has lost a grant.
+    Regranted,
     /// It asked for events that the log had dropped.
     Retention,
     Restart,
@@ -38,6 +43,8 @@ impl Gap {
             Self::Slow(count) => ("slow", Some(count)),
             Self::Missed(count) => ("missed", Some(count)),
             Self::Expired(count) => ("expired", Some(count)),
+            Self::Withheld(count) => ("forbidden", Some(count)),
+            Self::Regranted => ("forbidden", None),
             Self::Retention => ("retention", None),
             Self::Restart => ("restart", None),
             Self::Damage => ("damage", None),
@@ -52,8 +59,8 @@ pub(crate) fn of_snag(snag: Snag, count: u64, rule: &Rule) -> Value {
 }
 
 /// Publishes a gap, which the durable subscription with this id and name gets ahead of its events.
-pub(crate) fn queue(transaction: &mut Transaction<'_>, id: u64, name: &str, mut data: Value) {
-    data["subscription"] = name.into();
+pub(crate) fn queue(transaction: &mut Transaction<'_>, id: u64, name: &Owned, mut data: Value) {
+    data["subscription"] = name.name().into();
     let sender = Sender { producer: Some(id), is_for_producer: true, ..Sender::default() };
-    transaction.add(notice::one(TOPIC, TYPE, &data), sender);
+    transaction.add(notice::one(TOPIC, TYPE, &name.sign(data)), sender);
 }

@@ -4,7 +4,7 @@ use crate::changes::{self, Change};
 use crate::publish::Sender;
 use crate::tables::KEYS;
 use crate::transaction::Transaction;
-use crate::{Broker, Core, Error, commit, durable, notice, patterns, timers};
+use crate::{Broker, Core, Error, census, commit, durable, notice, patterns, timers};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -37,6 +37,7 @@ impl Broker {
     /// Does all the background work that is due, as the threads would. This blocks.
     pub fn keep(&self) -> Result<(), Error> {
         let upkept = upkeep(&self.core);
+        census::work(&self.core)?;
         while fire(&self.core)? {}
         // What patterns fire may be republished, and so come to other patterns.
         loop {
@@ -92,6 +93,7 @@ fn upkeep(core: &Core) -> Result<bool, Error> {
             watch_disk(core, memory);
             drop_old_keys(core, memory)?;
             durable::resume_backfills(core)?;
+            durable::resume_regrants(core)?;
         }
         memory.sweeper.step(core)?;
     }
@@ -169,6 +171,7 @@ impl Threads {
             let republisher = threads.repeat("republish", core, durable::republish)?;
             core.durables.republishers.bell.get_or_init(|| republisher);
             threads.repeat("timers", core, fire)?;
+            threads.repeat("census", core, census::work)?;
             threads.repeat("upkeep", core, upkeep)?;
         }
         Ok((sender, threads))

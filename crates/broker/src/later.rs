@@ -1,15 +1,18 @@
 //! Events that are published for a later time. Each waits in a row of its own, under its id.
 
+use crate::access::{self, Identity, Verb};
 use crate::draft::Draft;
 use crate::limits::SCHEDULED_ID_BYTES_MAX;
 use crate::publish::{Keys, Repeats, Sender};
-use crate::tables::{self, Listing, SCHEDULED, owned_key};
+use crate::tables::{self, Listing, Owned, SCHEDULED};
 use crate::timers::{Kind, Timer};
-use crate::{Broker, Core, Error, Pending, Published, units};
+use crate::{Broker, Error, Pending, Published, units};
 use hashbrown::HashSet;
 use serde::Serialize;
-use tidings_event::wire::{put_varint, take_varint};
-use tidings_event::{Batch, EventBuf, Invalid};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use tidings_event::wire::{put_bytes, put_varint, take_text, take_varint};
+use tidings_event::{Batch, EventBuf, Invalid, Publisher};
 use tidings_store::Priority;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -24,6 +27,9 @@ struct Row {
     /// The sequence that was next when it was stored, and its number: the order of publishing.
     rank: [u64; 2],
     class: Option<Priority>,
+    publisher: Option<Arc<Publisher>>,
+    /// Whose grants it is checked against once it is due.
+    owner: Option<Identity>,
     /// Of the one event.
     batch: Batch,
 }
@@ -35,7 +41,8 @@ impl Row {
         for number in [self.due_us as u64, self.rank[0], self.rank[1], class] {
             put_varint(&mut out, number);
         }
-        tables::put_publisher(&mut out);
+        tables::put_publisher(&mut out, self.publisher.as_deref());
+        put_bytes(&mut out, self.owner.as_ref().map_or("", Identity::text).as_bytes());
         out.extend_from_slice(self.batch.records());
         out
     }
@@ -45,14 +52,23 @@ impl Row {
             let [due_us, sequence, number, class] = [(); 4].map(|()| take_varint(&mut bytes));
             let class =
                 class?.checked_sub(1).and_then(|at| Priority::ALL.get(at as usize)).copied();
-            tables::take_publisher(&mut bytes)?;
+            let publisher = tables::take_publisher(&mut bytes)?;
+            let owner =
+                Some(take_text(&mut bytes)?).filter(|it| !it.is_empty()).map(Identity::of_text);
             let batch = Batch::from_stored(bytes).filter(|batch| batch.len() == 1)?;
-            Some(Self { due_us: due_us? as i64, rank: [sequence?, number?], class, batch })
+            Some(Self {
+                due_us: due_us? as i64,
+                rank: [sequence?, number?],
+                class,
+                publisher,
+                owner,
+                batch,
+            })
         };
         read().ok_or_else(|| tables::malformed(SCHEDULED))
     }
 
-    fn timer<'a>(&self, id: &'a str) -> Timer<'a> {
+    fn timer(&self, id: Owned) -> Timer {
         let rank = u128::from(self.rank[0]) << 64 | u128::from(self.rank[1]);
         Timer { due_us: self.due_us, kind: Kind::Scheduled, rank, name: id }
     }
@@ -67,13 +83,14 @@ impl Row {
 }
 
 pub(crate) fn schedule(
-    core: &Core,
+    broker: &Broker,
     batch: Batch,
     sender: Sender,
     idempotency_key: Option<&str>,
     due_us: i64,
 ) -> Result<Pending<Published>, Error> {
-    let mut keys = Keys::of(&batch, idempotency_key);
+    let (core, principal) = (&*broker.core, broker.owning("publish for later")?);
+    let mut keys = Keys::of(&batch, &sender, idempotency_key);
     let mut draft = Draft::begin(core)?;
     let repeats = keys.find_repeats(&core.commit.lock().keys, draft.now_us());
     let repeats = match repeats {
@@ -93,30 +110,40 @@ pub(crate) fn schedule(
         if id.len() > SCHEDULED_ID_BYTES_MAX {
             Err(Invalid::too_many_bytes("the id of an event for later", SCHEDULED_ID_BYTES_MAX))?;
         }
-        if !ids.insert(id.clone()) || draft.get_bytes(SCHEDULED, &owned_key(&id))?.is_some() {
+        let name = Owned::new(principal.owner(), &id);
+        if !ids.insert(id.clone()) || draft.get_bytes(SCHEDULED, name.key())?.is_some() {
             return Err(Error::Conflict(format!(
                 "an event with the id {} is already waiting; cancel it, or use another id",
                 units::quoted(&id)
             )));
         }
-        let (mut event, mut batch) = (EventBuf::from(event), Batch::default());
+        let mut event = EventBuf::from(event);
         event.attributes.set_text("id", &id);
-        batch.push_trusted(event.as_event());
-        let row = Row { due_us, rank: [draft.sequence, number], class: sender.class, batch };
-        draft.put_bytes(SCHEDULED, &owned_key(&id), &row.encode());
-        row.timer(&id).set(&mut draft);
+        let (Sender { class, publisher, .. }, batch) =
+            (sender.clone(), Batch::of(event.as_event()));
+        let (rank, owner) = ([draft.sequence, number], principal.stored());
+        let row = Row { due_us, rank, class, publisher, owner, batch };
+        draft.put_bytes(SCHEDULED, name.key(), &row.encode());
+        row.timer(name).set(&mut draft);
         last_id = Some(id);
     }
     draft.transaction.add_checked_keys(keys, Some((due_us, last_id)));
     let staged = draft.stage()?;
+    principal.usage.backlog.fetch_add(ids.len() as u64, Ordering::Relaxed);
     Ok(Pending { answer: staged.published, ticket: staged.ticket })
 }
 
-pub(crate) fn publish_due(draft: &mut Draft<'_>, id: &str) -> Result<(), Error> {
-    if let Some(bytes) = draft.get_bytes(SCHEDULED, &owned_key(id))? {
-        let Row { class, batch, .. } = Row::decode(&bytes)?;
-        draft.delete(SCHEDULED, &owned_key(id));
-        draft.transaction.add(batch, Sender { class, ..Sender::default() });
+/// An event that its publisher may no longer publish is dropped, which the audit topic tells.
+pub(crate) fn publish_due(draft: &mut Draft<'_>, id: &Owned) -> Result<(), Error> {
+    let Some(bytes) = draft.get_bytes(SCHEDULED, id.key())? else { return Ok(()) };
+    let (Row { class, publisher, owner, batch, .. }, core) =
+        (Row::decode(&bytes)?, draft.transaction.core);
+    draft.delete(SCHEDULED, id.key());
+    let stamp = core.stamp_of(publisher.as_deref());
+    if core.access.owner(owner.as_ref()).allows(Verb::Publish, &batch.event(0), stamp) {
+        draft.transaction.add(batch, Sender { class, publisher, ..Sender::default() });
+    } else {
+        access::audit_dropped(draft, id, batch.event(0).topic);
     }
     Ok(())
 }
@@ -130,7 +157,8 @@ fn missing(id: &str) -> Error {
 
 impl Broker {
     pub fn scheduled(&self, id: &str) -> Result<Scheduled, Error> {
-        let bytes = self.core.tables.get(SCHEDULED, &owned_key(id))?.ok_or_else(|| missing(id))?;
+        let bytes =
+            self.core.tables.get(SCHEDULED, self.owned(id)?.key())?.ok_or_else(|| missing(id))?;
         Ok(Row::decode(&bytes)?.describe(id.into()))
     }
 
@@ -140,15 +168,15 @@ impl Broker {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Listing<Scheduled>, Error> {
-        let describe = |id, bytes: &[u8]| Ok(Row::decode(bytes)?.describe(id));
-        tables::list(&*self.core.tables, SCHEDULED, after, limit, describe)
+        let describe = |id: Owned, bytes: &[u8]| Ok(Row::decode(bytes)?.describe(id.name().into()));
+        tables::list(&*self.core.tables, SCHEDULED, Some(self.owner()?), after, limit, describe)
     }
 
     pub fn cancel_scheduled(&self, id: &str) -> Result<Pending<()>, Error> {
-        let mut draft = Draft::begin(&self.core)?;
-        let bytes = draft.get_bytes(SCHEDULED, &owned_key(id))?.ok_or_else(|| missing(id))?;
-        Row::decode(&bytes)?.timer(id).clear(&mut draft);
-        draft.delete(SCHEDULED, &owned_key(id));
+        let (name, mut draft) = (self.owned(id)?, Draft::begin(&self.core)?);
+        let bytes = draft.get_bytes(SCHEDULED, name.key())?.ok_or_else(|| missing(id))?;
+        Row::decode(&bytes)?.timer(name.clone()).clear(&mut draft);
+        draft.delete(SCHEDULED, name.key());
         Ok(Pending { answer: (), ticket: draft.stage()?.ticket })
     }
 }

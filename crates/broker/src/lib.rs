@@ -9,8 +9,10 @@
 //!
 //! Methods that give a [`Pending`] return at once. Those that say so block on the disk.
 
+mod access;
 mod backlog;
 mod catalogue;
+mod census;
 mod changes;
 mod clock;
 mod commit;
@@ -43,6 +45,10 @@ mod transaction;
 mod turns;
 pub mod units;
 
+pub use access::{
+    ANONYMOUS, GrantFields, Hook, HookFields, HookKey, Issuer, OPERATOR, Policy, Quota,
+    QuotaFields, Quotas, Role, RoleFields, Seat, Signature, TOKEN_PREFIX, Token, TokenFields,
+};
 pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template, trim_prefix};
 pub use clock::{Clock, SystemClock};
 pub use commit::{Pending, Ticket};
@@ -53,7 +59,7 @@ pub use error::Error;
 pub use later::Scheduled;
 pub use parcel::{Delivery, Events};
 pub use publish::{Place, PublishOptions, Published, Reach, Stamped};
-pub use selection::Selection;
+pub use selection::{Selection, Wish};
 pub use session::Session;
 pub use start::Start;
 pub use state::{Condition, State, StateChange, StateOptions, Tags};
@@ -65,7 +71,7 @@ use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use tidings_event::Origin;
+use tidings_event::{Origin, Publisher, Stamp};
 use tidings_matcher::Index;
 use tidings_store::{Fault, Partition, Run, Store, Writer, position_prefix};
 
@@ -78,6 +84,7 @@ pub struct Options {
     pub key_bytes: usize,
     /// Of the latest events on volatile channels.
     pub volatile_bytes: usize,
+    pub access: Policy,
     pub clock: Arc<dyn Clock>,
     /// Nothing is written and no timer fires until the caller says so, by [`Broker::flush`] and
     /// [`Broker::keep`]. This lets a seed decide a whole run.
@@ -91,16 +98,18 @@ impl Default for Options {
             key_age: Duration::from_hours(24),
             key_bytes: 256 << 20,
             volatile_bytes: 64 << 20,
+            access: Policy::default(),
             clock: Arc::new(SystemClock::default()),
             is_stepped: false,
         }
     }
 }
 
-/// A handle to one broker. Clones share it.
+/// A handle to one broker, for one caller. Clones share both.
 #[derive(Debug, Clone)]
 pub struct Broker {
     core: Arc<Core>,
+    caller: Arc<access::Caller>,
     /// Dropped before `threads`, one of which waits for the last of these to go.
     changes: mpsc::Sender<changes::Change>,
     threads: Arc<keeper::Threads>,
@@ -108,7 +117,7 @@ pub struct Broker {
 
 /// The parts, which the handles and the threads share.
 ///
-/// Locks are taken in this order: a durable queue, a draft or the patterns' desk, a snapshot of the
+/// Locks are taken in this order: a change of access, a durable queue, a draft or the patterns' desk, a snapshot of the
 /// index, `commit`.
 #[derive(Debug)]
 struct Core {
@@ -120,6 +129,8 @@ struct Core {
     commit: Mutex<Commit>,
     drafts: draft::Drafts,
     index: Index,
+    access: Arc<access::Access>,
+    census: census::Census,
     catalogue: catalogue::Catalogue,
     durables: durable::Durables,
     patterns: patterns::Patterns,
@@ -138,7 +149,7 @@ struct Core {
 
 impl Broker {
     /// Starts a broker on the store's first partition, with all that the store holds in force. It
-    /// ends with its last handle, session and consumer.
+    /// ends with its last handle, session and consumer. This handle is the operator's.
     pub fn start(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
         let no_partition = || Fault::Refused("the store has no partition".into());
         let tables = store.partitions().into_iter().next().ok_or_else(no_partition)?;
@@ -154,7 +165,9 @@ impl Broker {
         let mut commit = Commit::new(writer.end(), keys);
         let outages = outage::Outages::load(&*tables)?;
         commit.outages = outages.with(writer.end().arrival_us, started_us, &mut commit.open.edits);
-        let states = Arc::new(state::Cache::new(Arc::clone(&tables)));
+        let signer = receipt::Signer::new(&identity);
+        let access = Arc::new(access::Access::load(&*tables, options.access, signer.clone())?);
+        let states = Arc::new(state::Cache::new(Arc::clone(&tables), Arc::clone(&access)));
         let (broker, incarnation) = (options.name, identity.incarnation);
         let core = Arc::new(Core {
             log: log::Log::new(Arc::clone(&tables), options.volatile_bytes, writer.end()),
@@ -166,7 +179,9 @@ impl Broker {
             catalogue: catalogue::Catalogue::load(&*tables)?,
             durables: Default::default(),
             states,
-            signer: receipt::Signer::new(&identity),
+            signer,
+            access,
+            census: Default::default(),
             keeper: Default::default(),
             run: Arc::new(Run { broker, incarnation, partition, epoch, origin }),
             clock: options.clock,
@@ -180,7 +195,8 @@ impl Broker {
         commit::begin(&core);
         durable::load(&core)?;
         let (changes, threads) = keeper::Threads::spawn(&core, options.is_stepped)?;
-        Ok(Self { core, changes, threads: Arc::new(threads) })
+        let caller = Arc::new(access::Caller::new(Arc::clone(&core.access.operator)));
+        Ok(Self { core, caller, changes, threads: Arc::new(threads) })
     }
 
     pub fn session(&self) -> Session {
@@ -207,8 +223,16 @@ impl Broker {
         Ok(self.core.writer.lock().close()?)
     }
 
+    /// Refuses a caller that may not have a backup.
+    pub fn check_backup(&self) -> Result<(), Error> {
+        self.administrator("a backup").map(drop)
+    }
+
     /// Writes an archive of all that was answered before this call. This blocks.
     pub fn backup(&self, archive: &mut dyn std::io::Write) -> Result<(), Error> {
+        self.check_backup()?;
+        // A disk that takes no changes is when a backup is needed most.
+        let _ = self.audit_use("backup");
         Ok(self.core.store.backup(archive)?)
     }
 }
@@ -230,6 +254,17 @@ impl Core {
     /// The id of an event that has none of its own.
     fn id(&self, number: u64) -> String {
         [&self.run.origin.id_prefix, itoa::Buffer::new().format(number)].concat()
+    }
+
+    /// The stamp by which a grant judges an event that is about to be published.
+    fn stamp_of<'a>(&'a self, publisher: Option<&'a Publisher>) -> Stamp<'a> {
+        Stamp {
+            origin: &self.run.origin,
+            number: 0,
+            sequence: 0,
+            time_us: self.now_us(),
+            publisher,
+        }
     }
 
     fn now_us(&self) -> i64 {

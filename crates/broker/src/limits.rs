@@ -1,5 +1,6 @@
 //! The broker's bounds. `docs/limits.md` states them for users.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// What may wait in one session's queue. Past it, the session is served from the log.
@@ -54,3 +55,39 @@ pub const FIRED_BYTES_MAX: usize = 1 << 20;
 pub const HOPS_MAX: usize = 16;
 /// Times that one event is published as a dead letter.
 pub const DEATHS_MAX: u32 = 4;
+
+pub const TOKENS_MAX: usize = 100_000;
+/// Tokens from one administrator of only some topics.
+pub const ISSUED_MAX: usize = 1000;
+pub const ROLES_MAX: usize = 10_000;
+pub const BANS_MAX: usize = 10_000;
+pub const HOOKS_MAX: usize = 10_000;
+/// Of one owner that is no administrator.
+pub const OWN_HOOKS_MAX: usize = 100;
+pub const SECRET_BYTES_MAX: usize = 1024;
+/// Of one token.
+pub const ROLES_HELD_MAX: usize = 32;
+/// Of one verb, in one token or role.
+pub const GRANTS_MAX: usize = 100;
+pub const GRANT_FILTER_BYTES_MAX: usize = 4096;
+pub const GRANT_COST_MAX: u64 = 500;
+/// Fields that one grant hides.
+pub const HIDDEN_MAX: usize = 64;
+/// As JSON.
+pub const CLAIMS_BYTES_MAX: usize = 8192;
+
+pub const PASSWORD_BYTES: RangeInclusive<usize> = 8..=1024;
+pub const PASSWORD_CHECKS_WAITING_MAX: usize = 16;
+/// From one address in a minute.
+pub const WRONG_PASSWORDS_MAX: u32 = 20;
+/// In a second.
+pub const AUDITED_REFUSALS_MAX: u32 = 10;
+
+/// So much of a rate can be spent at once.
+pub const BURST: Duration = Duration::from_secs(1);
+/// The longest wait for the processor that a principal can run up.
+pub const DEBT_MAX: Duration = Duration::from_secs(30);
+/// A principal's calls that block at once. Others wait.
+pub const LONG_CALLS_MAX: usize = 2;
+/// Of a principal's requests that are being read.
+pub const UPLOADS_BYTES_MAX: usize = 128 << 20;

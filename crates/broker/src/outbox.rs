@@ -5,7 +5,9 @@ use crate::backlog::{Backlog, Counts, Owed};
 use crate::limits::{FIRED_BYTES_MAX, QUEUE_BYTES_MAX};
 use crate::parcel::{Hit, Parcel};
 use crate::session::presence::Cause;
+use crate::tables::with_owner;
 use parking_lot::Mutex;
+use serde_json::Value;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -97,6 +99,8 @@ struct State {
 #[derive(Debug)]
 pub(crate) struct Outbox {
     pub connection: u64,
+    /// Empty for the operator.
+    owner: Box<str>,
     state: Mutex<State>,
 }
 
@@ -109,8 +113,14 @@ pub(crate) enum Next {
 }
 
 impl Outbox {
-    pub fn new(connection: u64) -> Self {
-        Self { connection, state: Mutex::default() }
+    pub fn new(connection: u64, owner: &str) -> Self {
+        Self { connection, owner: owner.into(), state: Mutex::default() }
+    }
+
+    /// Adds whose session it is to the data of a notice.
+    pub fn sign(&self, mut data: Value) -> Value {
+        data["connection"] = self.connection.into();
+        with_owner(data, Some(&*self.owner).filter(|owner| !owner.is_empty()))
     }
 
     /// Takes the session's part of a parcel: `hits`, and `unlisted` ones that were only counted.

@@ -1,6 +1,7 @@
 //! A batch on its way to sessions, and one event of it as a gateway gets it.
 
 use crate::Core;
+use crate::access::{Principal, Sight};
 use crate::position::Position;
 use std::sync::{Arc, OnceLock};
 use tidings_event::cloudevents::Writer;
@@ -96,11 +97,14 @@ impl Events {
         self.parcels.push(Parcel { entry, source, origin: None, lines: OnceLock::new() });
     }
 
-    /// Adds one event of an entry.
-    pub(crate) fn push_one(&mut self, entry: &Entry, index: usize) {
-        let mut batch = Batch::default();
-        batch.push_trusted(entry.batch.event(index));
-        self.push(recut(entry, index, batch));
+    /// Adds as much of one event of an entry as a principal may see, and gives whether that is any.
+    pub(crate) fn push_seen(&mut self, reader: &Principal, entry: &Entry, index: usize) -> bool {
+        match reader.see_in(entry, index) {
+            Sight::Nothing => return false,
+            Sight::Whole => self.push(recut(entry, index, Batch::of(entry.batch.event(index)))),
+            Sight::Part(part) => self.push(part),
+        }
+        true
     }
 
     pub fn len(&self) -> usize {
@@ -161,6 +165,23 @@ impl<'a> Delivery<'a> {
 
     pub fn stamp(&self) -> Stamp<'a> {
         self.batch_stamp().offset(self.index as u64)
+    }
+
+    /// Gives `take` as much of the event as a principal may see, if that is any.
+    #[inline(never)]
+    pub(crate) fn seen_by<T>(
+        self,
+        reader: &Principal,
+        take: impl FnOnce(Delivery<'_>) -> T,
+    ) -> Option<T> {
+        match reader.see_in(&self.parcel.entry, self.index) {
+            Sight::Nothing => None,
+            Sight::Whole => Some(take(self)),
+            Sight::Part(part) => {
+                let parcel = &Parcel::new(Arc::new(part), Source::Log);
+                Some(take(Delivery { parcel, index: 0, ..self }))
+            }
+        }
     }
 
     /// Whether this is the broker's word that events were missed.

@@ -4,21 +4,23 @@ use crate::Error;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use tidings_event::wire::{put_varint, take_varint};
+use tidings_event::wire::{put_bytes, put_varint, take_text, take_varint};
 use tidings_store::{ChannelId, Identity};
 
 pub(crate) const ATTRIBUTE: &str = "receipt";
 /// Also keeps a receipt from starting with `-`, which a command line would take for a flag.
 const LETTER: char = 'r';
 const TAG_BYTES: usize = 16;
-const TEXT_BYTES_MAX: usize = 128;
+/// It may have a whole topic.
+const TEXT_BYTES_MAX: usize = 1536;
 const HAS_CLAIM: u8 = 1;
 const HAS_REPLY: u8 = 2;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub claim: Option<Claim>,
-    pub reply: Option<Reply>,
+    /// With the topic of the event, on which whoever answers needs a grant.
+    pub reply: Option<(Reply, String)>,
 }
 
 /// The right to settle one event of one durable subscription.
@@ -43,9 +45,11 @@ pub(crate) enum Purpose {
     Receipt = 0,
     Request = 1,
     Topic = 2,
+    Owner = 3,
+    Password = 4,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Signer(Hmac<Sha256>);
 
 impl Signer {
@@ -64,18 +68,22 @@ impl Signer {
 
     pub fn write(&self, receipt: Receipt) -> String {
         let mut bytes = Vec::with_capacity(64);
-        bytes.push(receipt.claim.map_or(0, |_| HAS_CLAIM) | receipt.reply.map_or(0, |_| HAS_REPLY));
+        bytes.push(
+            receipt.claim.map_or(0, |_| HAS_CLAIM)
+                | receipt.reply.as_ref().map_or(0, |_| HAS_REPLY),
+        );
         if let Some(Claim { subscription, lane, sequence }) = receipt.claim {
             for number in [subscription, lane.into(), sequence] {
                 put_varint(&mut bytes, number);
             }
         }
-        if let Some(Reply { request, channel }) = receipt.reply {
+        if let Some((Reply { request, channel }, topic)) = receipt.reply {
             bytes.extend_from_slice(&request.to_le_bytes());
             put_varint(&mut bytes, channel.0.into());
+            put_bytes(&mut bytes, topic.as_bytes());
         }
         bytes.extend(self.tag(Purpose::Receipt, &bytes));
-        let mut text = String::with_capacity(TEXT_BYTES_MAX / 2);
+        let mut text = String::with_capacity(64);
         text.push(LETTER);
         BASE64_URL_SAFE_NO_PAD.encode_string(bytes, &mut text);
         text
@@ -83,10 +91,9 @@ impl Signer {
 
     pub fn read(&self, text: &str) -> Result<Receipt, Error> {
         self.verify(text).ok_or_else(|| {
-            Error::Receipt(format!(
-                "{} is not a receipt from this server; send an event's `receipt` unchanged",
-                crate::units::quoted(text)
-            ))
+            let detail =
+                "that is not a receipt from this server; send an event's `receipt` unchanged";
+            Error::Receipt(detail.into())
         })
     }
 
@@ -102,8 +109,8 @@ impl Signer {
         }
         if flags & HAS_REPLY != 0 {
             let request = u128::from_le_bytes(rest.split_off(..16)?.try_into().ok()?);
-            receipt.reply =
-                Some(Reply { request, channel: ChannelId(take_varint(&mut rest)? as u32) });
+            let reply = Reply { request, channel: ChannelId(take_varint(&mut rest)? as u32) };
+            receipt.reply = Some((reply, take_text(&mut rest)?.into()));
         }
         Some(receipt)
     }
@@ -118,14 +125,15 @@ mod tests {
         let [ours, theirs] =
             [1, 2].map(|byte| Signer::new(&Identity { incarnation: 0, secret: [byte; 32] }));
         let claim = Some(Claim { subscription: u64::MAX, lane: 4, sequence: u64::MAX });
-        let reply = Some(Reply { request: u128::MAX, channel: ChannelId(u32::MAX) });
-        for receipt in [(claim, None), (None, reply), (claim, reply)]
+        let reply =
+            Some((Reply { request: u128::MAX, channel: ChannelId(u32::MAX) }, "t".repeat(1024)));
+        for receipt in [(claim, None), (None, reply.clone()), (claim, reply)]
             .map(|(claim, reply)| Receipt { claim, reply })
         {
-            let text = ours.write(receipt);
+            let text = ours.write(receipt.clone());
             assert_eq!(ours.read(&text), Ok(receipt));
             assert!(theirs.read(&text).is_err());
-            for at in 0..text.len() {
+            for at in (0..text.len()).filter(|at| *at < 100 || text.len() - at < 40) {
                 let other = if &text[at..=at] == "A" { "B" } else { "A" };
                 assert!(ours.read(&[&text[..at], other, &text[at + 1..]].concat()).is_err());
                 assert!(ours.read(&text[..at]).is_err());

@@ -1,9 +1,12 @@
 //! What a subscriber asks for.
 
-use crate::{Error, feedback};
+use crate::access::Quota;
+use crate::access::gate::Gate;
+use crate::{Broker, Error, feedback};
 use std::sync::Arc;
 use tidings_event::TopicPattern;
 use tidings_event::topic::Level;
+use tidings_filter::cost::SOURCE_BYTES_PER_UNIT;
 use tidings_filter::{Constant, Dialect, Expr, Query};
 use tidings_pattern::{Options, Rule};
 use tidings_store::Sieve;
@@ -15,6 +18,43 @@ pub struct Selection {
     pub(crate) filter: Arc<Expr>,
     /// A pattern, and its text.
     pattern: Option<(Arc<Rule>, Arc<str>)>,
+    /// Of its filter or pattern, as it was written.
+    source_bytes: u32,
+    /// If it has one, `topic` and `filter` are narrowed to what the subscriber may see.
+    gate: Option<Arc<Gate>>,
+}
+
+/// The parts of a selection, as a client gives them.
+#[derive(Debug, Default)]
+pub struct Wish<'a> {
+    pub topic: Option<&'a str>,
+    pub filter: Option<&'a str>,
+    pub dialect: Option<&'a str>,
+    pub options: Options,
+}
+
+impl Wish<'_> {
+    /// Whether reading it may take long enough to hold up a thread's other work.
+    pub fn is_laborious(&self) -> bool {
+        const QUICK_BYTES_MAX: usize = 2048;
+        self.filter.is_some_and(|text| {
+            text.len() > QUICK_BYTES_MAX || text.to_ascii_uppercase().contains("MATCHES")
+        })
+    }
+}
+
+impl Broker {
+    /// Replaces the parts of `base` that are given. A filter that is too long for the caller's
+    /// quota is refused unread.
+    pub fn select(&self, base: Selection, wish: Wish<'_>) -> Result<Selection, Error> {
+        self.check_length(wish.filter)?;
+        base.with_options(wish.topic, wish.filter, wish.dialect, wish.options)
+    }
+
+    pub(crate) fn check_length(&self, filter: Option<&str>) -> Result<(), Error> {
+        let least = filter.map_or(0, str::len) / SOURCE_BYTES_PER_UNIT;
+        self.principal()?.check_amount(Quota::FilterCost, least as u64)
+    }
 }
 
 impl Default for Selection {
@@ -23,6 +63,8 @@ impl Default for Selection {
             topic: TopicPattern::everything(),
             filter: Arc::new(Expr::everything()),
             pattern: None,
+            source_bytes: 0,
+            gate: None,
         }
     }
 }
@@ -51,6 +93,7 @@ impl Selection {
             self.topic = TopicPattern::parse(topic)?;
             feedback::check_pattern(&self.topic)?;
         }
+        self.source_bytes = filter.map_or(self.source_bytes, |text| text.len() as u32);
         let query =
             filter.map(|text| dialect.parse(text).map(|query| (query, text))).transpose()?;
         let (pattern, options, text) = match (query, self.pattern.take()) {
@@ -70,6 +113,26 @@ impl Selection {
             pattern: Some((Arc::new(rule), text)),
             ..self
         })
+    }
+
+    /// The same, as it is put in force behind a gate.
+    pub(crate) fn behind(self, gate: Gate, topic: TopicPattern, filter: Arc<Expr>) -> Self {
+        Self { topic, filter, gate: Some(Arc::new(gate)), ..self }
+    }
+
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        self.gate.as_deref()
+    }
+
+    /// As the subscriber gave it.
+    pub(crate) fn asked(&self) -> &Self {
+        self.gate().map_or(self, |gate| &gate.asked)
+    }
+
+    /// What it counts for toward the quota `filter_cost`.
+    pub(crate) fn cost(&self) -> u64 {
+        let own = self.rule().map_or_else(|| self.asked().filter.cost(), |rule| rule.cost());
+        own.max(u64::from(self.source_bytes) / SOURCE_BYTES_PER_UNIT as u64)
     }
 
     pub(crate) fn rule(&self) -> Option<&Arc<Rule>> {
@@ -104,12 +167,8 @@ impl Selection {
 
     /// The levels before the first wildcard, and whether there is one.
     pub(crate) fn fixed_prefix(&self) -> (String, bool) {
-        let fixed = self.topic.levels().map_while(|level| match level {
-            Level::Exactly(text) => Some(text),
-            _ => None,
-        });
-        let fixed: Vec<&str> = fixed.collect();
-        (fixed.join("/"), fixed.len() < self.topic.levels().count())
+        let (prefix, has_wildcard) = self.topic.fixed_prefix();
+        (prefix.into(), has_wildcard)
     }
 }
 
@@ -118,7 +177,10 @@ fn given_attribute(condition: &Expr) -> Option<(String, Vec<String>)> {
     let (name, constants) = condition.attribute_values()?;
     // The broker fills some in, and those are not in the event's record.
     let given = |constant: &Constant| match (name, constant) {
-        ("topic" | "time" | "specversion" | "datacontenttype", _) => None,
+        (
+            "topic" | "time" | "specversion" | "datacontenttype" | "publisher" | "publishertenant",
+            _,
+        ) => None,
         ("type", Constant::Text(text)) if &**text == tidings_event::DEFAULT_TYPE => None,
         ("source", Constant::Text(text)) if text.starts_with("/tidings/") => None,
         (_, Constant::Text(text)) => Some(text.to_string()),

@@ -4,7 +4,10 @@ use crate::Error;
 use crate::limits::PAGE_MAX;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidings_event::wire::{put_bytes, take_bytes};
+use serde_json::Value;
+use std::sync::Arc;
+use tidings_event::Publisher;
+use tidings_event::wire::{put_bytes, take_text};
 use tidings_store::{Damage, Fault, Partition, Row, Table};
 
 pub(crate) const COUNTERS: Table = Table(0);
@@ -18,6 +21,10 @@ pub(crate) const SCHEDULED: Table = Table(7);
 pub(crate) const TIMERS: Table = Table(8);
 pub(crate) const KEYS: Table = Table(9);
 pub(crate) const JOURNALS: Table = Table(10);
+pub(crate) const TOKENS: Table = Table(11);
+pub(crate) const ROLES: Table = Table(12);
+pub(crate) const BANS: Table = Table(13);
+pub(crate) const HOOKS: Table = Table(14);
 
 /// One page of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,7 +34,44 @@ pub struct Listing<T> {
     pub next: Option<String>,
 }
 
-/// The key of something that has a name among its owner's. The operator's id is empty.
+/// A name among its owner's, which is also the key of its row. The operator's id is empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Owned(Box<str>);
+
+impl Owned {
+    pub fn new(owner: &str, name: &str) -> Self {
+        Self([owner, "\0", name].concat().into())
+    }
+
+    pub fn of_key(key: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(key).into())
+    }
+
+    pub fn key(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    /// `None` for the operator.
+    pub fn owner(&self) -> Option<&str> {
+        self.0.split('\0').next().filter(|owner| !owner.is_empty())
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('\0').map_or("", |(_, name)| name)
+    }
+
+    /// Adds whose it is to the data of a notice, which is how the owner gets that.
+    pub fn sign(&self, data: Value) -> Value {
+        with_owner(data, self.owner())
+    }
+}
+
+pub(crate) fn with_owner(mut data: Value, owner: Option<&str>) -> Value {
+    owner.into_iter().for_each(|owner| data["owner"] = owner.into());
+    data
+}
+
+/// The key of something that is the server's own.
 pub(crate) fn owned_key(name: &str) -> Vec<u8> {
     [b"\0", name.as_bytes()].concat()
 }
@@ -87,36 +131,64 @@ pub(crate) fn check_page_limit(limit: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// One page of a table whose keys are [`owned_key`]s.
+/// All of a table of the server's own things, by name.
+pub(crate) fn load_all<T: DeserializeOwned, C: FromIterator<(String, T)>>(
+    stored: &dyn Partition,
+    table: Table,
+) -> Result<C, Error> {
+    let mut all = Vec::new();
+    for rows in pages(stored, table, Vec::new(), None) {
+        for (key, value) in rows? {
+            all.push((owned_name(&key), decode(table, &value)?));
+        }
+    }
+    Ok(all.into_iter().collect())
+}
+
+/// One page of one owner's rows, or of everybody's. In that list, a place is `OWNER/NAME`.
 pub(crate) fn list<T>(
     tables: &dyn Partition,
     table: Table,
+    owner: Option<&str>,
     past: Option<&str>,
     limit: usize,
-    mut read: impl FnMut(String, &[u8]) -> Result<T, Error>,
+    mut read: impl FnMut(Owned, &[u8]) -> Result<T, Error>,
 ) -> Result<Listing<T>, Error> {
     check_page_limit(limit)?;
-    let from = past.map_or_else(Vec::new, |name| after(&owned_key(name)));
+    let past = past.map(|past| match owner {
+        Some(owner) => Owned::new(owner, past),
+        None => past
+            .rsplit_once('/')
+            .map_or(Owned::new("", past), |(owner, name)| Owned::new(owner, name)),
+    });
+    let from = past
+        .map_or(Owned::new(owner.unwrap_or_default(), "").key().into(), |past| after(past.key()));
+    let until = owner.map(|owner| [owner.as_bytes(), &[1]].concat());
     let (mut items, mut last) = (Vec::new(), None);
-    for rows in pages(tables, table, from, None) {
+    for rows in pages(tables, table, from, until) {
         for (key, value) in rows? {
             if items.len() == limit {
                 return Ok(Listing { items, next: last });
             }
-            let name = owned_name(&key);
-            last = Some(name.clone());
+            let name = Owned::of_key(&key);
+            last = Some(match owner {
+                Some(_) => name.name().into(),
+                None => format!("{}/{}", name.owner().unwrap_or_default(), name.name()),
+            });
             items.push(read(name, &value)?);
         }
     }
     Ok(Listing { items, next: None })
 }
 
-/// Writes the principal and the tenant of an event that is kept in a row. Both are empty for the
-/// operator, who is the only publisher while there is no sign-in.
-pub(crate) fn put_publisher(out: &mut Vec<u8>) {
-    (0..2).for_each(|_| put_bytes(out, b""));
+/// Writes the principal and the tenant of an event that is kept in a row. With none, both are empty.
+pub(crate) fn put_publisher(out: &mut Vec<u8>, publisher: Option<&Publisher>) {
+    let texts = publisher.map_or(["", ""], |it| [&it.principal, &it.tenant]);
+    texts.into_iter().for_each(|text| put_bytes(out, text.as_bytes()));
 }
 
-pub(crate) fn take_publisher(input: &mut &[u8]) -> Option<()> {
-    (0..2).try_for_each(|_| take_bytes(input).map(drop))
+pub(crate) fn take_publisher(input: &mut &[u8]) -> Option<Option<Arc<Publisher>>> {
+    let (principal, tenant): (String, String) =
+        (take_text(input)?.into(), take_text(input)?.into());
+    Some((!principal.is_empty()).then(|| Arc::new(Publisher { principal, tenant })))
 }

@@ -1,8 +1,9 @@
 //! What is to happen at a time, even after a restart: one table, in the order of falling due.
 
 use crate::draft::Draft;
-use crate::tables::{self, TIMERS};
+use crate::tables::{self, Owned, TIMERS};
 use crate::{Core, Error, Ticket, commit, durable, later, state};
+use hashbrown::HashMap;
 
 /// Timers that are fired before their changes are waited for.
 const PAGE_ROWS: usize = 1024;
@@ -15,33 +16,33 @@ pub(crate) enum Kind {
     SubscriptionLease = 2,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Timer<'a> {
+#[derive(Debug, Clone)]
+pub(crate) struct Timer {
     pub due_us: i64,
     pub kind: Kind,
     /// Orders timers that are due together.
     pub rank: u128,
     /// Of what it is for.
-    pub name: &'a str,
+    pub name: Owned,
 }
 
-impl<'a> Timer<'a> {
-    pub fn lease(kind: Kind, name: &'a str, due_us: i64) -> Self {
+impl Timer {
+    pub fn lease(kind: Kind, name: Owned, due_us: i64) -> Self {
         Self { due_us, kind, rank: 0, name }
     }
 
     fn key(&self) -> Vec<u8> {
         let (due, rank) = (self.due_us.max(0).to_be_bytes(), self.rank.to_be_bytes());
-        [&due[..], &[self.kind as u8], &rank, &tables::owned_key(self.name)].concat()
+        [&due[..], &[self.kind as u8], &rank, self.name.key()].concat()
     }
 
-    fn of_key(key: &'a [u8]) -> Option<Self> {
+    fn of_key(key: &[u8]) -> Option<Self> {
         let (due, rest) = key.split_first_chunk()?;
         let ([kind], rest) = rest.split_first_chunk()?;
         let (rank, owned) = rest.split_first_chunk()?;
         let kind = *[Kind::Scheduled, Kind::StateLease, Kind::SubscriptionLease]
             .get(usize::from(*kind))?;
-        let name = std::str::from_utf8(owned.strip_prefix(b"\0")?).ok()?;
+        let name = Owned::of_key(owned);
         Some(Self {
             due_us: i64::from_be_bytes(*due),
             kind,
@@ -57,6 +58,19 @@ impl<'a> Timer<'a> {
     pub fn clear(&self, draft: &mut Draft<'_>) {
         draft.delete(TIMERS, &self.key());
     }
+}
+
+/// How many events each owner but the operator has waiting for later. This may take long.
+pub(crate) fn scheduled_by_owner(core: &Core) -> Result<HashMap<String, u64>, Error> {
+    let mut counts = HashMap::new();
+    for rows in tables::pages(&*core.tables, TIMERS, Vec::new(), None) {
+        for timer in rows?.iter().filter_map(|(key, _)| Timer::of_key(key)) {
+            if let Some(owner) = timer.name.owner().filter(|_| timer.kind == Kind::Scheduled) {
+                *counts.entry_ref(owner).or_default() += 1;
+            }
+        }
+    }
+    Ok(counts)
 }
 
 /// Fires some of the timers that are due, and gives whether there may be more.
@@ -76,7 +90,7 @@ pub(crate) fn fire_due(core: &Core) -> Result<bool, Error> {
     written.and(outcome).map(|()| due.len() == PAGE_ROWS)
 }
 
-fn fire(core: &Core, key: &[u8], lapsed: &mut Vec<(String, u64)>) -> Result<Option<Ticket>, Error> {
+fn fire(core: &Core, key: &[u8], lapsed: &mut Vec<(Owned, u64)>) -> Result<Option<Ticket>, Error> {
     let timer = Timer::of_key(key).ok_or_else(|| tables::malformed(TIMERS))?;
     let mut draft = Draft::begin(core)?;
     if draft.get_bytes(TIMERS, key)?.is_none() {
@@ -84,9 +98,9 @@ fn fire(core: &Core, key: &[u8], lapsed: &mut Vec<(String, u64)>) -> Result<Opti
     }
     timer.clear(&mut draft);
     match timer.kind {
-        Kind::Scheduled => later::publish_due(&mut draft, timer.name)?,
-        Kind::StateLease => state::lapse(&mut draft, timer.name)?,
-        Kind::SubscriptionLease => lapsed.extend(durable::lapse(&mut draft, timer.name)?),
+        Kind::Scheduled => later::publish_due(&mut draft, &timer.name)?,
+        Kind::StateLease => state::lapse(&mut draft, timer.name.name())?,
+        Kind::SubscriptionLease => lapsed.extend(durable::lapse(&mut draft, &timer.name)?),
     }
     Ok(Some(draft.stage()?.ticket))
 }

@@ -69,7 +69,7 @@ impl<'a> Transaction<'a> {
 
     /// Adds events that are published whether or not they are repeats.
     pub fn add(&mut self, batch: Batch, sender: Sender) {
-        split(self.core, batch, sender, self.time_us, &mut self.parts);
+        split(self.core, batch, &sender, self.time_us, &mut self.parts);
     }
 
     /// Adds events that only the durable subscription with this id gets.
@@ -83,7 +83,7 @@ impl<'a> Transaction<'a> {
     /// Adds a client's events, before any others. Those that are repeats will be left out.
     pub fn add_published(&mut self, batch: Batch, sender: Sender, idempotency_key: Option<&str>) {
         debug_assert!(self.parts.is_empty());
-        self.keys = Some(Keys::of(&batch, idempotency_key));
+        self.keys = Some(Keys::of(&batch, &sender, idempotency_key));
         self.add(batch, sender);
     }
 
@@ -120,7 +120,13 @@ impl<'a> Transaction<'a> {
                 core,
                 &snapshot,
                 part,
-                Stamp { origin, number, sequence: 0, time_us: self.time_us },
+                Stamp {
+                    origin,
+                    number,
+                    sequence: 0,
+                    time_us: self.time_us,
+                    publisher: part.terms.publisher.as_deref(),
+                },
             )?;
         }
         let reach = fanout.reach();

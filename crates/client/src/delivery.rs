@@ -43,7 +43,8 @@ impl Delivery {
             event.attributes.remove("position");
             event.attributes.remove("specversion");
             let origin = &Origin { position_prefix, ..Origin::default() };
-            let stamp = Stamp { origin, number, sequence: sequence.into(), time_us: 0 };
+            let stamp =
+                Stamp { origin, number, sequence: sequence.into(), time_us: 0, publisher: None };
             let mut batch = Batch::default();
             batch.push_trusted(event.as_event());
             writer.push(&stamp, &batch, 0, &[NO_SUBSCRIPTION.0]);
@@ -109,12 +110,14 @@ impl<'a> Event<'a> {
             ("topic", _) => Some(self.topic().into()),
             ("position", _) => Some(self.position().into()),
             // A stated type may be corrected: `curl -d` calls everything a form.
-            ("datacontenttype", _) | ("specversion" | "id" | "source" | "type" | "time", None) => {
-                self.0.with_stamp(|stamp| {
-                    let view = View::new(self.0.event, Some(stamp), None);
-                    view.attribute(name).map(|value| value.to_owned().into())
-                })
-            }
+            ("datacontenttype", _)
+            | (
+                "specversion" | "id" | "source" | "type" | "time" | "publisher" | "publishertenant",
+                None,
+            ) => self.0.with_stamp(|stamp| {
+                let view = View::new(self.0.event, Some(stamp), None);
+                view.attribute(name).map(|value| value.to_owned().into())
+            }),
             (_, given) => given.map(Cow::Borrowed),
         }
     }

@@ -184,7 +184,13 @@ mod tests {
     fn full_delivery() -> Delivery {
         let mut batch = Batch::default();
         batch.push_trusted(Event::new("t", &vec![0; UNREAD_BYTES_PAUSE]));
-        let stamp = Stamp { origin: &Origin::default(), number: 0, sequence: 0, time_us: 0 };
+        let stamp = Stamp {
+            origin: &Origin::default(),
+            number: 0,
+            sequence: 0,
+            time_us: 0,
+            publisher: None,
+        };
         let mut writer = DeliveryWriter::with_capacity(0);
         writer.push(&stamp, &batch, 0, &[1]);
         Delivery::new(writer.finish().unwrap().into()).unwrap()

@@ -2,8 +2,8 @@
 //!
 //! A [`Client`] is one connection, which publishes and holds any number of subscriptions. A
 //! [`Follower`] is one subscription that outlives its connections, and a [`Consumer`] takes the
-//! events of a durable one. An [`Api`] makes single requests: it manages durable subscriptions and
-//! channels, pulls and acknowledges, reads and changes state, and makes backups.
+//! events of a durable one. An [`Api`] makes single requests: it manages durable subscriptions,
+//! channels and access, pulls and acknowledges, reads and changes state, and makes backups.
 //!
 //! ```no_run
 //! use tidings_client::{Client, Follower, Message, Server, Subscription, Update};
@@ -74,10 +74,11 @@ mod server;
 mod settings;
 mod socket;
 mod subscription;
+mod tls;
 
 pub use api::{
-    Acknowledged, Alert, Api, Backup, Channel, Class, Nack, Page, Replay, Scheduled, Standing,
-    State, StateChange, StateOptions, SubscriptionStatus, Template, Verdict,
+    Acknowledged, Alert, Api, Backup, Channel, Class, Described, Nack, Page, Replay, Scheduled,
+    Standing, State, StateChange, StateOptions, SubscriptionStatus, Template, Verdict,
 };
 pub use batch::Batch;
 pub use client::{Client, Events};
@@ -90,5 +91,8 @@ pub use message::Message;
 pub use pattern::{Key, PatternOptions};
 pub use publish::{Pending, Priority, PublishOptions, Published, Subscribers};
 pub use server::Server;
-pub use settings::{ChannelSettings, ClassSettings, Order, SubscriptionSettings};
+pub use settings::{
+    ChannelSettings, ClassSettings, Grant, HookSettings, Order, RoleSettings, SubscriptionSettings,
+    TokenSettings,
+};
 pub use subscription::{Subscribed, Subscription, SubscriptionId};

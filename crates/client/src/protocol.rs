@@ -70,11 +70,14 @@ pub(crate) struct Reach {
 pub(crate) struct Problem {
     code: String,
     detail: String,
+    /// In seconds.
+    retry_after: Option<f64>,
 }
 
 impl Problem {
     pub fn into_error(self) -> Error {
-        Error::Refused { code: self.code, detail: self.detail }
+        let retry_after = self.retry_after.and_then(|it| Duration::try_from_secs_f64(it).ok());
+        Error::Refused { code: self.code, detail: self.detail, retry_after }
     }
 }
 

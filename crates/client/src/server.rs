@@ -2,7 +2,8 @@
 
 use crate::Error;
 use crate::protocol::Problem;
-use crate::socket::{Socket, Watched};
+use crate::socket::{Socket, Stream, Watched};
+use crate::tls::Tls;
 use std::time::Duration;
 use std::{fmt, io};
 use tidings_event::frame::SUBPROTOCOL;
@@ -28,26 +29,24 @@ pub struct Server {
     /// Sent with every request.
     pub(crate) headers: HeaderMap,
     pub(crate) silence_max: Duration,
+    tls: Option<Tls>,
 }
 
 impl Server {
-    /// Takes a URL such as `http://localhost:7410`, a `host:port`, or a host, for port 7410.
+    /// Takes a URL such as `https://events.example.com`, a `host:port`, or a host, for port 7410.
     pub fn new(url: &str) -> Result<Self, Error> {
         let malformed = || {
+            // What comes before an `@` may be a password.
+            let url = url.rsplit('@').next().unwrap_or_default();
             Error::Settings(format!(
                 "`{url}` is not a server's address; write it as http://HOST:PORT or HOST:PORT"
             ))
         };
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("", url.trim()));
-        let default_port = match scheme.to_ascii_lowercase().as_str() {
-            "" => DEFAULT_PORT,
-            "http" | "ws" => 80,
-            "https" | "wss" => {
-                return Err(Error::Settings(format!(
-                    "this version has no TLS, so it can't use {scheme}://; use http://, through \
-                     a tunnel if the network is not trusted"
-                )));
-            }
+        let (default_port, is_secure) = match scheme.to_ascii_lowercase().as_str() {
+            "" => (DEFAULT_PORT, false),
+            "http" | "ws" => (80, false),
+            "https" | "wss" => (443, true),
             _ => return Err(malformed()),
         };
         let uri: Uri = format!("ws://{rest}").parse().map_err(|_| malformed())?;
@@ -69,6 +68,7 @@ impl Server {
             prefix: uri.path().trim_end_matches('/').into(),
             headers: HeaderMap::new(),
             silence_max: DEFAULT_SILENCE_MAX,
+            tls: is_secure.then(Tls::default),
         })
     }
 
@@ -78,6 +78,20 @@ impl Server {
             .map_err(|_| Error::Settings("the token has a control character in it".into()))?;
         value.set_sensitive(true);
         self.headers.insert(header::AUTHORIZATION, value);
+        Ok(self)
+    }
+
+    /// Trusts only these certificates, in PEM, and not the system's, to vouch for an `https://` server.
+    pub fn trust(mut self, authorities: &[u8]) -> Result<Self, Error> {
+        self.tls = self.tls.map(|tls| tls.trusting(authorities)).transpose()?;
+        Ok(self)
+    }
+
+    /// Signs in to an `https://` server with a certificate and its private key, both in PEM.
+    pub fn certificate(mut self, certificate: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let plain =
+            || Error::Settings("a certificate needs a server's address with https://".into());
+        self.tls = Some(self.tls.ok_or_else(plain)?.showing(certificate, key)?);
         Ok(self)
     }
 
@@ -100,7 +114,7 @@ impl Server {
     pub(crate) async fn open(&self) -> Result<Socket, Error> {
         tokio::time::timeout(CONNECT_TIME_MAX, self.shake_hands())
             .await
-            .unwrap_or_else(|_| Err(self.unreachable(io::ErrorKind::TimedOut.into())))
+            .unwrap_or_else(|_| Err(self.late()))
     }
 
     async fn shake_hands(&self) -> Result<Socket, Error> {
@@ -126,12 +140,19 @@ impl Server {
         }
     }
 
-    pub(crate) async fn connect(&self) -> Result<TcpStream, Error> {
-        tokio::time::timeout(CONNECT_TIME_MAX, TcpStream::connect(&self.address))
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|cause| self.unreachable(cause))
+    pub(crate) async fn connect(&self) -> Result<Stream, Error> {
+        let connecting = async {
+            let stream = TcpStream::connect(&self.address).await;
+            let stream = stream.and_then(|it| it.set_nodelay(true).map(|()| it));
+            let opened = match (stream, &self.tls) {
+                (Ok(stream), Some(tls)) => {
+                    tls.open(&self.address, stream).await?.map(|it| Box::new(it) as Stream)
+                }
+                (plain, _) => plain.map(|it| Box::new(it) as Stream),
+            };
+            opened.map_err(|cause| self.unreachable(cause))
+        };
+        tokio::time::timeout(CONNECT_TIME_MAX, connecting).await.map_err(|_| self.late())?
     }
 
     /// The error for an answer over HTTP that is not a success.
@@ -142,6 +163,11 @@ impl Server {
         }
     }
 
+    fn late(&self) -> Error {
+        let cause = format!("there was no answer within the limit of {CONNECT_TIME_MAX:?}");
+        self.unreachable(io::Error::new(io::ErrorKind::TimedOut, cause))
+    }
+
     fn unreachable(&self, cause: io::Error) -> Error {
         Error::Unreachable { address: self.address.clone(), cause: cause.into() }
     }
@@ -149,7 +175,8 @@ impl Server {
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}{}", self.address, self.prefix)
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.address, self.prefix)
     }
 }
 
@@ -161,6 +188,7 @@ mod tests {
     fn addresses_are_read_as_people_write_them() {
         for (written, expected) in [
             ("localhost", "http://localhost:7410"),
+            ("https://localhost", "https://localhost:443"),
             ("localhost:81", "http://localhost:81"),
             ("HTTP://example.org/", "http://example.org:80"),
             ("ws://[::1]:7411/tidings/", "http://[::1]:7411/tidings"),
@@ -176,7 +204,6 @@ mod tests {
             (":7410", "HOST:PORT"),
             ("localhost:99999", "HOST:PORT"),
             ("ftp://localhost", "HOST:PORT"),
-            ("https://localhost", "no TLS"),
             ("http://me:secret@localhost", "with a token"),
         ] {
             let message = Server::new(written).unwrap_err().to_string();

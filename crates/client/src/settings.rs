@@ -1,18 +1,25 @@
-//! The fields of durable subscriptions, channels and classes, as they are put. The server checks
-//! them, and gives the defaults of those that are left out.
+//! The fields of durable subscriptions, channels, classes, tokens, roles and hooks, as they are put.
+//! The server checks them, and gives the defaults of those that are left out.
 
 use crate::protocol::duration_text;
 use crate::{Error, PatternOptions, Priority};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use std::time::Duration;
 
 /// Declares a type that is a JSON object of fields, with what every such type has.
 macro_rules! settings {
     ($(#[$comment:meta])* $name:ident) => {
         $(#[$comment])*
-        #[derive(Debug, Clone, Default, PartialEq, Eq)]
+        #[derive(Clone, Default, PartialEq, Eq)]
         #[must_use]
         pub struct $name(pub(crate) Map<String, Value>);
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let shown = self.0.iter().filter(|(name, _)| !["password", "secret"].contains(&&***name));
+                f.debug_map().entries(shown).finish()
+            }
+        }
 
         impl $name {
             /// Takes a JSON object with the fields of the HTTP API, including any that this
@@ -49,6 +56,134 @@ settings! {
 settings! {
     /// What is true of the clients that [name a class](crate::Server::class).
     ClassSettings
+}
+
+settings! {
+    /// What a token may do, and until when.
+    TokenSettings
+}
+
+settings! {
+    /// What all who hold a role may do.
+    RoleSettings
+}
+
+settings! {
+    /// Where another service's webhooks are published, and how they are checked.
+    HookSettings
+}
+
+/// A topic, and which of its events, that a right is for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Grant(Value);
+
+impl Grant {
+    /// Every event on a topic. A level may be a wildcard, or a parameter such as `$claims.sub`.
+    pub fn new(topic: &str) -> Self {
+        Self(json!({"topic": topic}))
+    }
+
+    /// Only the events that pass a filter, such as `tenant = $claims.tenant`.
+    pub fn filter(mut self, filter: &str) -> Self {
+        self.0["where"] = filter.into();
+        self
+    }
+
+    /// For subscribing: these fields and attributes are taken out, and can't be filtered on.
+    pub fn hide<'a>(mut self, fields: impl IntoIterator<Item = &'a str>) -> Self {
+        self.0["hide"] = fields.into_iter().collect();
+        self
+    }
+}
+
+/// Adds the methods that tokens and roles share.
+macro_rules! rights {
+    ($($name:ident),*) => {$(
+        impl $name {
+            /// With no rights.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            /// Adds a grant to publish, and to change state.
+            pub fn publish(self, grant: Grant) -> Self {
+                self.adding("publish", grant.0)
+            }
+
+            /// Adds a grant to subscribe, and to read state.
+            pub fn subscribe(self, grant: Grant) -> Self {
+                self.adding("subscribe", grant.0)
+            }
+
+            /// Adds a grant to set up hooks.
+            pub fn observe(self, grant: Grant) -> Self {
+                self.adding("observe", grant.0)
+            }
+
+            /// Adds a grant to manage channels and to issue tokens.
+            pub fn administer(self, grant: Grant) -> Self {
+                self.adding("administer", grant.0)
+            }
+
+            /// Sets a quota, such as `rate`, to an amount, such as `100`, `10MB` or `unlimited`.
+            pub fn quota(self, name: &str, amount: &str) -> Self {
+                self.setting("quotas", name, amount)
+            }
+
+            fn adding(mut self, list: &str, item: Value) -> Self {
+                match self.0.get_mut(list) {
+                    Some(Value::Array(items)) => items.push(item),
+                    _ => return self.with(list, vec![item]),
+                }
+                self
+            }
+
+            fn setting(mut self, object: &str, name: &str, value: &str) -> Self {
+                match self.0.get_mut(object) {
+                    Some(Value::Object(members)) => drop(members.insert(name.into(), value.into())),
+                    _ => return self.with(object, json!({name: value})),
+                }
+                self
+            }
+        }
+    )*};
+}
+
+rights!(TokenSettings, RoleSettings);
+
+impl TokenSettings {
+    /// Adds the rights of a role.
+    pub fn role(self, name: &str) -> Self {
+        self.adding("roles", name.into())
+    }
+
+    /// Sets what grants have as `$claims.NAME`. The claim `tenant` is stamped on its events too.
+    pub fn claim(self, name: &str, text: &str) -> Self {
+        self.setting("claims", name, text)
+    }
+
+    /// When it stops working: a duration such as `90d`, an RFC 3339 time, or `never`.
+    pub fn expires(self, when: &str) -> Self {
+        self.with("expires", when)
+    }
+
+    /// A password that signs in too, under the token's name. An empty one removes it.
+    pub fn password(self, password: &str) -> Self {
+        self.with("password", password)
+    }
+}
+
+impl HookSettings {
+    /// `verify` is `github`, `stripe`, `standard` or `token`.
+    pub fn new(topic: &str, verify: &str) -> Self {
+        Self::default().with("topic", topic).with("verify", verify)
+    }
+
+    /// The sender's secret. Without one, a hook keeps its own, or the server makes one up.
+    pub fn secret(self, secret: &str) -> Self {
+        self.with("secret", secret)
+    }
 }
 
 /// Which of a subscription's waiting events of one priority goes first.

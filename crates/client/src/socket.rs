@@ -1,26 +1,33 @@
-//! A TCP stream that notes when bytes come, so that a large message on a slow link is not taken
+//! A stream that notes when bytes come, so that a large message on a slow link is not taken
 //! for silence.
 
+use std::fmt::Debug;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 
 pub(crate) type Socket = WebSocketStream<Watched>;
 
+pub(crate) trait Io: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin> Io for T {}
+
+/// With or without TLS.
+pub(crate) type Stream = Box<dyn Io>;
+
 #[derive(Debug)]
 pub(crate) struct Watched {
-    stream: TcpStream,
+    stream: Stream,
     /// Set by every read, and cleared by whoever watches for silence.
     pub heard: Arc<AtomicBool>,
 }
 
 impl Watched {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: Stream) -> Self {
         Self { stream, heard: Arc::default() }
     }
 }

@@ -5,7 +5,8 @@ use crate::wire::{put_bytes, take_bytes, take_text};
 use crate::{Invalid, time};
 
 /// Names that are not a publisher's to set: they are written from other parts of the event.
-const RESERVED: [&str; 5] = ["specversion", "data", "topic", "position", "receipt"];
+const RESERVED: [&str; 7] =
+    ["specversion", "data", "topic", "position", "receipt", "publisher", "publishertenant"];
 /// CloudEvents requires these to be strings, and not empty.
 const STRINGS: [&str; 7] =
     ["id", "source", "type", "time", "subject", "datacontenttype", "dataschema"];
@@ -169,6 +170,10 @@ impl AttributesBuf {
 
     pub fn as_attributes(&self) -> Attributes<'_> {
         Attributes(&self.0)
+    }
+
+    pub fn copy_from(&mut self, attributes: Attributes<'_>) {
+        attributes.0.clone_into(&mut self.0);
     }
 
     pub fn clear(&mut self) {

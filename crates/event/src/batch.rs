@@ -13,6 +13,13 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Of one event that was checked before, or that the server made itself.
+    pub fn of(event: Event<'_>) -> Self {
+        let mut batch = Self::default();
+        batch.push_trusted(event);
+        batch
+    }
+
     /// Makes room for so many more bytes of records.
     pub fn reserve(&mut self, bytes: usize) {
         self.records.reserve(bytes);

@@ -1,7 +1,7 @@
 //! The compact WebSocket framing, for both ends. `docs/websocket.md` is its specification.
 
 use crate::wire::{put_bytes, put_varint, take_bytes, take_text, take_varint};
-use crate::{Batch, Event, Invalid, Origin, Stamp};
+use crate::{Batch, Event, Invalid, Origin, Publisher, Stamp};
 
 /// The WebSocket subprotocol under which events are delivered in this framing.
 pub const SUBPROTOCOL: &str = "tidings.compact.v1";
@@ -10,6 +10,7 @@ const PUBLISH: u8 = 1;
 const DELIVER: u8 = 2;
 /// In a delivery, this count of subscriptions announces a new stamp instead of an event.
 const NEW_STAMP: u64 = 0;
+static NOBODY: Publisher = Publisher { principal: String::new(), tenant: String::new() };
 const CUT_SHORT: Invalid = Invalid::Frame("it is cut short or malformed");
 
 /// A client's message that publishes a batch.
@@ -57,12 +58,14 @@ struct StampKey {
     number: u64,
     sequence: u64,
     time_us: i64,
+    has_publisher: bool,
 }
 
 impl StampKey {
     #[inline]
-    fn of(&Stamp { origin, number, sequence, time_us }: &Stamp<'_>) -> Self {
-        Self { origin_address: std::ptr::from_ref(origin).addr(), number, sequence, time_us }
+    fn of(&Stamp { origin, number, sequence, time_us, publisher }: &Stamp<'_>) -> Self {
+        let origin_address = std::ptr::from_ref(origin).addr();
+        Self { origin_address, number, sequence, time_us, has_publisher: publisher.is_some() }
     }
 }
 
@@ -93,7 +96,8 @@ impl DeliveryWriter {
         self.stamped = Some(StampKey::of(stamp));
         put_varint(&mut self.out, NEW_STAMP);
         let Origin { source, id_prefix, position_prefix } = stamp.origin;
-        for text in [source, id_prefix, position_prefix] {
+        let Publisher { principal, tenant } = stamp.publisher.unwrap_or(&NOBODY);
+        for text in [source, id_prefix, position_prefix, principal, tenant] {
             put_bytes(&mut self.out, text.as_bytes());
         }
         for number in [stamp.number, stamp.sequence, stamp.time_us as u64] {
@@ -142,7 +146,7 @@ impl<'a> DeliveryReader<'a> {
         let mut count = take_varint(&mut self.rest)?;
         while count == NEW_STAMP {
             self.stamp = self.span(|rest| {
-                (0..3).try_for_each(|_| take_bytes(rest).map(drop))?;
+                (0..5).try_for_each(|_| take_bytes(rest).map(drop))?;
                 (0..3).try_for_each(|_| take_varint(rest).map(drop))
             })?;
             count = take_varint(&mut self.rest)?;
@@ -194,10 +198,12 @@ impl<'a> Delivered<'a> {
     /// Decodes the event's stamp for `use_stamp`.
     pub fn with_stamp<T>(&self, use_stamp: impl FnOnce(Stamp<'_>) -> T) -> T {
         let mut rest = self.stamp;
-        let [source, id_prefix, position_prefix] =
-            [(); 3].map(|()| take_text(&mut rest).unwrap_or_default().to_owned());
+        let [source, id_prefix, position_prefix, principal, tenant] =
+            [(); 5].map(|()| take_text(&mut rest).unwrap_or_default().to_owned());
         let [number, sequence, time_us] = [(); 3].map(|()| take_varint(&mut rest).unwrap_or(0));
         let origin = &Origin { source, id_prefix, position_prefix };
-        use_stamp(Stamp { origin, number, sequence, time_us: time_us as i64 }.offset(self.index))
+        let publisher = (!principal.is_empty()).then_some(Publisher { principal, tenant });
+        let (time_us, publisher) = (time_us as i64, publisher.as_ref());
+        use_stamp(Stamp { origin, number, sequence, time_us, publisher }.offset(self.index))
     }
 }

@@ -26,7 +26,7 @@ pub use batch::Batch;
 pub use error::{Invalid, Place};
 pub use number::Number;
 pub use record::{Event, EventBuf};
-pub use stamp::{DEFAULT_TYPE, Origin, Stamp};
+pub use stamp::{DEFAULT_TYPE, Origin, Publisher, Stamp};
 pub use states::{State, States};
 pub use topic::TopicPattern;
 pub use view::View;

@@ -1,6 +1,7 @@
 //! What a broker adds to an event. It is kept once a batch, as numbers, and spelled out only for
 //! those who ask, so that taking in an event costs no formatting.
 
+use crate::AttributesBuf;
 use crate::time::format_micros;
 
 /// The `type` of an event whose publisher gave none.
@@ -15,6 +16,30 @@ pub struct Origin {
     pub position_prefix: String,
 }
 
+/// Who published an event, as the broker verified it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Publisher {
+    pub principal: String,
+    /// Empty if it has none.
+    pub tenant: String,
+}
+
+impl Publisher {
+    /// The attributes that show it, which no client can set.
+    pub const ATTRIBUTES: [&str; 2] = ["publisher", "publishertenant"];
+
+    /// Those that it has a value for.
+    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let values = [&*self.principal, &*self.tenant];
+        Self::ATTRIBUTES.into_iter().zip(values).filter(|(_, value)| !value.is_empty())
+    }
+
+    /// For a copy of an event that is to do without its stamp.
+    pub fn add_to(&self, attributes: &mut AttributesBuf) {
+        self.attributes().for_each(|(name, value)| attributes.add_text(name, value));
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp<'a> {
     pub origin: &'a Origin,
@@ -24,6 +49,8 @@ pub struct Stamp<'a> {
     pub sequence: u64,
     /// The `time` of an event whose publisher gave none, in microseconds since 1970.
     pub time_us: i64,
+    /// `None` for the server's own events, and where nobody signs in.
+    pub publisher: Option<&'a Publisher>,
 }
 
 impl Stamp<'_> {

@@ -76,7 +76,7 @@ impl<'a> View<'a> {
             "type" => Some(DEFAULT_TYPE),
             "id" => Some(self.id.get_or_init(|| stamp.id())),
             "time" => Some(self.time.get_or_init(|| stamp.time())),
-            _ => None,
+            _ => stamp.publisher?.attributes().find(|it| it.0 == name).map(|(_, value)| value),
         }
     }
 }

@@ -238,6 +238,26 @@ impl Expr {
         }
     }
 
+    /// As [`Self::each_path`], to change them.
+    pub fn each_path_mut(&mut self, visit: &mut dyn FnMut(&mut Path)) {
+        match self {
+            Self::And(parts) | Self::Or(parts) => {
+                parts.iter_mut().for_each(|part| part.each_path_mut(visit))
+            }
+            Self::Not(inner) => inner.each_path_mut(visit),
+            Self::Test(operand, _) => operand.paths_mut(visit),
+            Self::Relate(left, _, right) => {
+                [left, right].into_iter().for_each(|it| it.paths_mut(visit))
+            }
+            Self::Between(operands) => operands.iter_mut().for_each(|it| it.paths_mut(visit)),
+            Self::Exists(path) | Self::IsNull(path) | Self::IsNotNull(path) => visit(path),
+            Self::Any(path, inner) => {
+                visit(path);
+                inner.each_path_mut(visit);
+            }
+        }
+    }
+
     /// Visits the paths that this condition names itself, leaving out those of its parts.
     pub fn own_paths<'a>(&'a self, visit: &mut dyn FnMut(&'a Path)) {
         match self {
@@ -274,6 +294,16 @@ impl Operand {
             Self::Negate(inner) => inner.paths(visit),
             Self::Arithmetic(_, parts) => parts.iter().for_each(|part| part.paths(visit)),
             Self::Distance(parts) => parts.iter().for_each(|part| part.paths(visit)),
+        }
+    }
+
+    fn paths_mut(&mut self, visit: &mut dyn FnMut(&mut Path)) {
+        match self {
+            Self::Field(path) => visit(path),
+            Self::Constant(_) => {}
+            Self::Negate(inner) => inner.paths_mut(visit),
+            Self::Arithmetic(_, parts) => parts.iter_mut().for_each(|part| part.paths_mut(visit)),
+            Self::Distance(parts) => parts.iter_mut().for_each(|part| part.paths_mut(visit)),
         }
     }
 

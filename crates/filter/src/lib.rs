@@ -3,12 +3,14 @@
 //! The language of filters and patterns: its parser, the expression tree that every dialect turns into, the plain
 //! evaluator that defines what a filter means, and explanations. Nothing here knows of indexes.
 
+pub mod cost;
 mod error;
 pub mod eval;
 pub mod explain;
 mod expr;
 pub mod geo;
 pub mod limits;
+pub mod parameters;
 mod parse;
 pub mod pattern;
 mod print;

@@ -1,7 +1,7 @@
 //! Patterns on text: `LIKE`, `ILIKE` and `MATCHES`.
 
 use crate::limits::{LIKE_CHARS_MAX, REGEX_BYTES_MAX};
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::hir::{Class, Hir, HirKind};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -145,6 +145,21 @@ impl Regex {
 
     pub fn is_found_in(&self, text: &str) -> bool {
         self.0.is_match(text)
+    }
+
+    /// About the number of its states, which bounds the work for each character of a text.
+    pub fn size(&self) -> u64 {
+        fn size(hir: &Hir) -> u64 {
+            match hir.kind() {
+                HirKind::Literal(literal) => literal.0.len() as u64,
+                HirKind::Class(Class::Unicode(class)) => 1 + class.ranges().len() as u64 / 8,
+                HirKind::Repetition(many) => {
+                    size(&many.sub).saturating_mul(many.max.unwrap_or(many.min).max(1).into())
+                }
+                other => other.subs().iter().map(size).fold(1, u64::saturating_add),
+            }
+        }
+        regex_syntax::parse(self.as_str()).map_or(0, |hir| size(&hir).min(u32::MAX.into()))
     }
 
     /// The longest bytes that every match is known to contain.

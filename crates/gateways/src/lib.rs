@@ -7,9 +7,13 @@ mod described;
 mod durable;
 mod fields;
 pub mod http;
+mod metered;
 mod object;
 mod problem;
+mod sign_in;
 mod websocket;
+
+pub use sign_in::CERTIFICATES;
 
 use std::ops::ControlFlow;
 use std::time::Duration;

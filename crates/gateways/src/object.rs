@@ -126,6 +126,11 @@ impl Object {
             .with("detail", &problem.detail)
             .with_some("line", problem.place.map(|place| place.line))
             .with_some("column", problem.place.map(|place| place.column))
+            .with_some("quota", problem.quota)
+            .with_some(
+                "retry_after",
+                problem.retry_after.map(|wait| (wait.as_secs_f64() * 1e3).ceil() / 1e3),
+            )
     }
 
     /// The text, in UTF-8.

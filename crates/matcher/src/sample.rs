@@ -52,6 +52,7 @@ impl Samples {
                 number: *number,
                 sequence: 0,
                 time_us: *time_us,
+                publisher: None,
             })
         });
         self.batch.iter().zip(stamps)

@@ -37,6 +37,8 @@ pub(crate) struct Copier {
     /// The latest last.
     origins: Vec<Arc<Origin>>,
     record: Vec<u8>,
+    /// A copy has its publisher among these, and not in its stamp.
+    attributes: AttributesBuf,
 }
 
 impl Copier {
@@ -61,9 +63,17 @@ impl Copier {
     pub fn copy(&mut self, event: &Event<'_>, stamp: &Stamp<'_>, order: u64) -> Copied {
         /// It keeps no more room than this for the next.
         const KEPT_BYTES_MAX: usize = 64 << 10;
-        let Stamp { origin, number, sequence, time_us } = *stamp;
+        let Stamp { origin, number, sequence, time_us, publisher } = *stamp;
         let origin = self.origin(&origin.source, &origin.id_prefix);
-        event.write(&mut self.record);
+        match publisher {
+            None => event.write(&mut self.record),
+            Some(publisher) => {
+                self.attributes.copy_from(event.attributes);
+                publisher.add_to(&mut self.attributes);
+                Event { attributes: self.attributes.as_attributes(), ..*event }
+                    .write(&mut self.record);
+            }
+        }
         let head = Head { order, origin, number, sequence, time_us };
         let copy = Copied(ThinArc::from_header_and_slice(head, &self.record));
         self.record.clear();
@@ -101,7 +111,7 @@ impl Copied {
     pub fn open(&self) -> (Event<'_>, Stamp<'_>) {
         let Head { ref origin, number, sequence, time_us, .. } = self.0.header.header;
         let event = Event::take(&mut &self.0.slice).unwrap_or_default();
-        (event, Stamp { origin, number, sequence, time_us })
+        (event, Stamp { origin, number, sequence, time_us, publisher: None })
     }
 
     #[inline]

@@ -242,6 +242,18 @@ impl Rule {
         fields
     }
 
+    /// What it may cost to run, in the units that quotas count: its steps, the keys that it may hold,
+    /// and the firings that the clock alone brings.
+    pub fn cost(&self) -> u64 {
+        const KEYS_PER_UNIT: usize = 2000;
+        const UNITS_PER_TICK: f64 = 10.0;
+        let expected = self.expected.len().max(1);
+        let ticks = self.pattern.ticks_per_second() * expected as f64
+            + self.repeat_us.map_or(0.0, |every_us| 1e6 / every_us as f64 * expected as f64);
+        let keys = self.keys_max / KEYS_PER_UNIT + self.expected.len() / 10;
+        self.pattern.cost() + keys as u64 + (ticks * UNITS_PER_TICK) as u64
+    }
+
     pub fn reads_body(&self) -> bool {
         self.reads_body
     }

@@ -1,7 +1,7 @@
 //! A batch in the log, and all that is recorded with it.
 
 use std::sync::Arc;
-use tidings_event::{Batch, Origin, Stamp};
+use tidings_event::{Batch, Origin, Publisher, Stamp};
 
 /// Events that arrived together and on the same terms, with consecutive sequences.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +28,7 @@ impl Entry {
             number: self.number,
             sequence: self.sequence,
             time_us: self.time_us,
+            publisher: self.terms.publisher.as_deref(),
         }
     }
 
@@ -74,14 +75,7 @@ pub struct Terms {
     pub producer: Option<u64>,
     /// Names the publisher's request to be told what becomes of the event.
     pub report: Option<u128>,
-    /// `None` is the operator.
     pub publisher: Option<Arc<Publisher>>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Publisher {
-    pub principal: String,
-    pub tenant: String,
 }
 
 /// The numbers are stored.

@@ -18,10 +18,11 @@ pub use embedded::{
     EmbeddedStore, FORMAT, Options, Report, TornTail, backup, backup_on, check, check_on, restore,
     restore_on, salvage, salvage_on,
 };
-pub use entry::{ChannelId, Entry, Priority, Publisher, Run, Terms, position_prefix};
+pub use entry::{ChannelId, Entry, Priority, Run, Terms, position_prefix};
 pub use fault::{Damage, Fault};
 pub use memory::MemoryStore;
 pub use sieve::Sieve;
+pub use tidings_event::Publisher;
 
 use std::collections::HashMap;
 use std::fmt::Debug;

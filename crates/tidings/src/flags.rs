@@ -18,7 +18,7 @@ pub struct Envelope {
     content_type: Option<String>,
 
     /// An attribute for the event, such as type=order.created; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
 }
 
@@ -89,7 +89,7 @@ pub fn client_key(text: &str) -> Result<Key, Error> {
     Key::from_json(&tidings_pattern::Key::json_of_text(text).to_string())
 }
 
-fn attribute(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.into(), value.into()))
 }

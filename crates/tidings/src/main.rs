@@ -2,6 +2,7 @@
 //!
 //! Each command has a module. Data goes to standard output and everything else to standard error.
 
+mod access;
 mod apply;
 mod backup;
 mod channels;
@@ -63,7 +64,15 @@ enum Command {
     Request(request::Args),
     /// Answer the publisher of an event
     Reply(request::ReplyArgs),
-    /// Make or change the templates, classes, channels and subscriptions in a TOML file
+    /// Make, change and revoke the tokens that clients sign in with
+    Tokens(access::tokens::Args),
+    /// Define the rights that many clients share
+    Roles(access::roles::Args),
+    /// Let GitHub, Stripe and other services publish with their own signatures
+    Hooks(access::hooks::Args),
+    /// Show who the server takes you for, with your grants and quotas
+    Whoami(access::WhoamiArgs),
+    /// Make or change the roles, templates, classes, channels and subscriptions in a TOML file
     Apply(apply::Args),
     /// Write an archive of all of a server's data
     Backup(backup::Args),
@@ -106,6 +115,10 @@ fn main() -> ExitCode {
         Command::Scheduled(args) => scheduled::run(args),
         Command::Request(args) => request::run(args),
         Command::Reply(args) => request::reply(args),
+        Command::Tokens(args) => access::tokens::run(args),
+        Command::Roles(args) => access::roles::run(args),
+        Command::Hooks(args) => access::hooks::run(args),
+        Command::Whoami(args) => access::whoami(args),
         Command::Apply(args) => apply::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Restore(args) => backup::restore(args),

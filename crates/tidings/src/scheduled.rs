@@ -1,8 +1,7 @@
 //! `tidings scheduled`: events that were published for later, and are not due yet.
 
 use crate::remote::Remote;
-use crate::table::Listing;
-use crate::{Status, report};
+use crate::{Status, report, table};
 use tidings_client::Api;
 
 #[derive(Debug, clap::Args)]
@@ -42,13 +41,9 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
 }
 
 async fn list(api: &Api, is_json: bool) -> anyhow::Result<()> {
-    let (mut listing, mut after) = (Listing::new(&["id", "due", "topic"], is_json), None);
-    loop {
-        let page = api.scheduled(after.as_deref()).await?;
-        page.items.iter().try_for_each(|event| listing.push(&event.json))?;
-        after = page.next;
-        if after.is_none() {
-            return listing.finish("events for later");
-        }
-    }
+    let fetch = async |after: Option<&str>| {
+        let page = api.scheduled(after).await?;
+        Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
+    };
+    table::pages(&["id", "due", "topic"], "events for later", is_json, fetch).await
 }

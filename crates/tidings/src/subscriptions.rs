@@ -2,11 +2,12 @@
 
 use crate::flags::PatternFlags;
 use crate::remote::Remote;
-use crate::table::{self, Listing};
+use crate::table;
 use crate::{Status, filter, flags, report, sub};
 use tidings_client::{Api, Key, SubscriptionSettings};
 
-const COLUMNS: &[&str] = &["name", "topic", "pending", "in_flight", "consumers", "paused", "where"];
+const COLUMNS: &[&str] =
+    &["owner", "name", "topic", "pending", "in_flight", "consumers", "paused", "where"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -16,6 +17,9 @@ pub struct Args {
     /// Print each subscription or alert as a line of JSON
     #[arg(long, global = true)]
     json: bool,
+    /// For an administrator: whose subscriptions, or * to list everybody's [default: your own]
+    #[arg(long, global = true, value_name = "NAME")]
+    owner: Option<String>,
 
     #[command(flatten)]
     remote: Remote,
@@ -105,9 +109,11 @@ struct Fields {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Status> {
-    args.remote.with_api(async |api| {
+    args.remote.with_api_for(args.owner.as_deref(), async |api| {
         let (status, done) = match &args.action {
-            Action::List => return list(api, args.json).await,
+            Action::List => {
+                return list(api, &COLUMNS[usize::from(args.owner.is_none())..], args.json).await;
+            }
             Action::Show { name } => {
                 return table::show(&api.subscription(name).await?.json, args.json);
             }
@@ -149,26 +155,18 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
     Ok(Status::Success)
 }
 
-async fn list(api: &Api, is_json: bool) -> anyhow::Result<()> {
-    let (mut listing, mut after) = (Listing::new(COLUMNS, is_json), None);
-    loop {
-        let page = api.subscriptions(after.as_deref()).await?;
-        page.items.iter().try_for_each(|status| listing.push(&status.json))?;
-        after = page.next;
-        if after.is_none() {
-            return listing.finish("durable subscriptions");
-        }
-    }
+async fn list(api: &Api, columns: &'static [&'static str], is_json: bool) -> anyhow::Result<()> {
+    let fetch = async |after: Option<&str>| {
+        let page = api.subscriptions(after).await?;
+        Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
+    };
+    table::pages(columns, "durable subscriptions", is_json, fetch).await
 }
 
 async fn list_firing(api: &Api, name: &str, is_json: bool) -> anyhow::Result<()> {
-    let (mut listing, mut after) = (Listing::new(&["since", "key", "measured"], is_json), None);
-    loop {
-        let page = api.alerts(name, after.as_deref()).await?;
-        page.items.iter().try_for_each(|alert| listing.push(&alert.json))?;
-        after = page.next;
-        if after.is_none() {
-            return listing.finish("alerts firing");
-        }
-    }
+    let fetch = async |after: Option<&str>| {
+        let page = api.alerts(name, after).await?;
+        Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
+    };
+    table::pages(&["since", "key", "measured"], "alerts firing", is_json, fetch).await
 }

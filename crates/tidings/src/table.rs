@@ -52,6 +52,24 @@ impl Listing {
     }
 }
 
+/// Prints a long list. `fetch` gives the page after a place, as JSON objects, and the next place.
+pub async fn pages(
+    fields: &'static [&'static str],
+    things: &str,
+    is_json: bool,
+    fetch: impl AsyncFn(Option<&str>) -> anyhow::Result<(Vec<String>, Option<String>)>,
+) -> anyhow::Result<()> {
+    let (mut listing, mut after) = (Listing::new(fields, is_json), None);
+    loop {
+        let (items, next) = fetch(after.as_deref()).await?;
+        items.iter().try_for_each(|json| listing.push(json))?;
+        after = next;
+        if after.is_none() {
+            return listing.finish(things);
+        }
+    }
+}
+
 /// Prints one JSON object, as it is or with a line for each field.
 pub fn show(json: &str, is_json: bool) -> anyhow::Result<()> {
     let mut output = Output::new();

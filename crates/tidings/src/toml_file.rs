@@ -84,6 +84,21 @@ impl Entry {
         }
     }
 
+    /// The strings of a key that takes a list of them, or just one.
+    pub fn texts(&self) -> Result<Vec<String>, String> {
+        let items =
+            if let Value::Array(items) = &self.value { items } else { std::slice::from_ref(self) };
+        items.iter().map(|item| item.scalar().map(String::from)).collect()
+    }
+
+    /// Those of a key that takes a table.
+    pub fn entries(&self) -> Result<&[Self], String> {
+        match &self.value {
+            Value::Table(entries) => Ok(entries),
+            _ => Err(format!("`{}` must be a table, with keys of its own", self.key)),
+        }
+    }
+
     /// Its value as JSON, in which a time is text.
     pub fn json(&self) -> serde_json::Value {
         match &self.value {

@@ -42,6 +42,10 @@ pub struct Args {
     #[arg(long, requires = "subscription", conflicts_with = "expr", value_parser = flags::client_key, allow_hyphen_values = true)]
     key: Option<Key>,
 
+    /// With --subscription, for an administrator: whose it is [default: your own]
+    #[arg(long, requires = "subscription", value_name = "NAME")]
+    owner: Option<String>,
+
     /// With --subscription: print the server's answer as a line of JSON
     #[arg(long, requires = "subscription")]
     json: bool,
@@ -53,7 +57,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<Status> {
     let Some(name) = &args.subscription else { return explain_file(&args) };
     let mut output = Output::new();
-    args.remote.with_api(async |api| match &args.expr {
+    args.remote.with_api_for(args.owner.as_deref(), async |api| match &args.expr {
         Some(id) => match api.why(name, id).await? {
             verdict if args.json => output.json(&verdict.json),
             verdict => draw_verdict(&verdict, &mut output),

@@ -1,34 +1,42 @@
-//! HTTP/1.1 on a listener, with upgrades, a time limit on headers, and a clean stop.
+//! HTTP/1.1 on a listener, with upgrades, limits on headers, and a clean stop.
 
-use crate::{Listener, Tasks};
+use crate::{Listener, Peer, Tasks};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use std::convert::Infallible;
 use std::error::Error;
 use std::pin::pin;
-use std::time::Duration;
-use tower_service::Service;
 
-/// Also how long an idle connection is kept.
-const HEADERS_TIMEOUT: Duration = Duration::from_secs(60);
+/// With the request's first line, whose URL can have 64 KiB.
+const HEADERS_BYTES_MAX: usize = 96 << 10;
+const USE_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\
+content-type: application/problem+json\r\ncontent-length: 124\r\n\r\n\
+{\"type\":\"about:blank\",\"title\":\"Bad Request\",\"status\":400,\"code\":\"tls_required\",\
+\"detail\":\"this port takes TLS; use https://\"}";
 
-pub fn serve<S, B>(listener: Listener, tasks: &Tasks, service: S)
-where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible>
-        + Clone
-        + Send
-        + 'static,
-    S::Future: Send,
+/// `handler_for` gives what answers the requests of one connection.
+pub fn serve<H, F, B>(
+    listener: Listener,
+    tasks: &Tasks,
+    handler_for: impl Fn(Peer) -> H + Send + Sync + 'static,
+) where
+    H: Fn(Request<Incoming>) -> F + Send + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT);
+    builder.timer(TokioTimer::new()).header_read_timeout(listener.timeouts.idle);
+    builder.max_header_size(HEADERS_BYTES_MAX);
     let own_tasks = tasks.clone();
-    listener.serve(tasks, move |stream| {
-        let service = TowerToHyperService::new(service.clone());
+    listener.serve(tasks, USE_TLS, move |stream, peer| {
+        let handler = handler_for(peer);
+        let service = service_fn(move |request| {
+            let answer = handler(request);
+            async { Ok::<_, Infallible>(answer.await) }
+        });
         let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
         let tasks = own_tasks.clone();
         async move {

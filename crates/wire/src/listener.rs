@@ -1,9 +1,14 @@
-//! A TCP listener on this machine alone.
+//! A TCP listener, which gives a protocol its connections with TLS done and time limits running.
 
-use crate::Tasks;
+use crate::lobby::{Lobby, Place};
+use crate::stream::Guarded;
+use crate::{Stream, Tasks, Tls, Vouched, tls};
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 const BACKLOG: u32 = 4096;
@@ -14,20 +19,54 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub enum ListenError {
     #[error("`{0}` is not an address to listen on; write one such as 127.0.0.1:7410")]
     Address(String),
-    #[error(
-        "refusing to listen on {0}: this version has no sign-in, so it listens only on loopback; \
-         use 127.0.0.1:{port} or [::1]:{port}",
-        port = .0.port()
-    )]
-    NotLoopback(SocketAddr),
     #[error("{0} is already in use; stop what listens there, or choose another port with --listen")]
     InUse(SocketAddr),
     #[error("can't listen on {0}: {1}")]
     Other(SocketAddr, io::Error),
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    /// From being accepted until signing in, the TLS handshake included.
+    pub sign_in: Duration,
+    /// For the next request, or the next piece of one.
+    pub idle: Duration,
+    /// For the client to take any of what is sent.
+    pub write: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [sign_in, idle, write] = [10, 60, 300].map(Duration::from_secs);
+        Self { sign_in, idle, write }
+    }
+}
+
+/// The other end of a connection.
+#[derive(Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub is_secure: bool,
+    /// What a certificate that has been verified says.
+    pub certificate: Option<Vouched>,
+    place: Place,
+    is_welcome: AtomicBool,
+}
+
+impl Peer {
+    /// Says that it has signed in. Until then it may be closed at any time.
+    #[inline]
+    pub fn welcome(&self) {
+        if !self.is_welcome.swap(true, Ordering::Relaxed) {
+            self.place.welcome();
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Listener {
+    pub tls: Option<Tls>,
+    pub timeouts: Timeouts,
     socket: TcpListener,
     address: SocketAddr,
 }
@@ -37,9 +76,6 @@ impl Listener {
     pub fn bind(text: &str) -> Result<Self, ListenError> {
         let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
         let address = found.ok_or_else(|| ListenError::Address(text.into()))?;
-        if !address.ip().to_canonical().is_loopback() {
-            return Err(ListenError::NotLoopback(address));
-        }
         Self::open(address).map_err(|fault| match fault.kind() {
             ErrorKind::AddrInUse => ListenError::InUse(address),
             _ => ListenError::Other(address, fault),
@@ -52,7 +88,7 @@ impl Listener {
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
-        Ok(Self { address: socket.local_addr()?, socket })
+        Ok(Self { address: socket.local_addr()?, socket, tls: None, timeouts: Timeouts::default() })
     }
 
     /// With the port that was chosen, if 0 was asked for.
@@ -60,29 +96,89 @@ impl Listener {
         self.address
     }
 
-    /// Gives each connection a task of its own, until the server stops.
-    pub fn serve<F>(self, tasks: &Tasks, connection: impl Fn(TcpStream) -> F + Send + 'static)
-    where
+    /// Whether only this machine can reach it.
+    pub fn is_local(&self) -> bool {
+        self.address.ip().to_canonical().is_loopback()
+    }
+
+    /// Gives each connection a task of its own, until the server stops. `use_tls` is what the protocol
+    /// tells a client that should have.
+    pub fn serve<F>(
+        self,
+        tasks: &Tasks,
+        use_tls: &'static [u8],
+        connection: impl Fn(Stream, Peer) -> F + Send + Sync + 'static,
+    ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let own_tasks = tasks.clone();
-        tasks.spawn(async move {
-            loop {
-                let accepted = tokio::select! {
-                    () = own_tasks.stopping() => return,
-                    accepted = self.socket.accept() => accepted,
-                };
-                match accepted.and_then(|(stream, _)| tune(&stream).map(|()| stream)) {
-                    Ok(stream) => own_tasks.spawn(connection(stream)),
-                    Err(fault) if fault.kind() == ErrorKind::ConnectionAborted => {}
-                    Err(fault) => {
-                        tracing::warn!(%fault, address = %self.address, "can't accept a connection");
-                        tokio::time::sleep(RETRY_AFTER).await;
+        let (own_tasks, lobby, connection) =
+            (tasks.clone(), Arc::<Lobby>::default(), Arc::new(connection));
+        tasks.spawn_until_stopping(async move {
+            for number in 0.. {
+                let Some((socket, address)) = self.accept().await else { continue };
+                let (place, has_signed_in) = lobby.enter(number).await;
+                let peer = Peer { address, is_secure: false, certificate: None, place, is_welcome: false.into() };
+                let (tls, timeouts, connection) = (self.tls.clone(), self.timeouts, Arc::clone(&connection));
+                let tasks = own_tasks.clone();
+                own_tasks.spawn(async move {
+                    let is_turned_away = async {
+                        !matches!(tokio::time::timeout(timeouts.sign_in, has_signed_in).await, Ok(Ok(true)))
+                    };
+                    let served = async {
+                        let opened = tokio::select! {
+                            // Its buffers are large, and are needed only for a moment.
+                            opened = Box::pin(open(socket, peer, tls, timeouts, use_tls)) => opened,
+                            () = tasks.stopping() => return,
+                        };
+                        match opened {
+                            Ok((stream, peer)) => connection(stream, peer).await,
+                            Err(fault) => tracing::debug!(%fault, %address, "a TLS handshake failed"),
+                        }
+                    };
+                    tokio::select! {
+                        () = served => {}
+                        true = is_turned_away => tracing::debug!(%address, "a connection didn't sign in"),
                     }
-                }
+                });
             }
         });
     }
+
+    async fn accept(&self) -> Option<(TcpStream, SocketAddr)> {
+        match self.socket.accept().await {
+            // A socket that can't be tuned has been reset already.
+            Ok(accepted) => tune(&accepted.0).ok().map(|()| accepted),
+            Err(fault) if fault.kind() == ErrorKind::ConnectionAborted => None,
+            Err(fault) => {
+                tracing::warn!(%fault, address = %self.address, "can't accept a connection");
+                tokio::time::sleep(RETRY_AFTER).await;
+                None
+            }
+        }
+    }
+}
+
+async fn open(
+    mut socket: TcpStream,
+    peer: Peer,
+    tls: Option<Tls>,
+    timeouts: Timeouts,
+    use_tls: &[u8],
+) -> io::Result<(Stream, Peer)> {
+    const HANDSHAKE: u8 = 22;
+    let Some(tls) = tls else { return Ok((Box::new(Guarded::new(socket, timeouts.write)), peer)) };
+    let mut first = [0];
+    if socket.peek(&mut first).await? == 1 && first[0] != HANDSHAKE {
+        socket.write_all(use_tls).await?;
+        socket.shutdown().await?;
+        // Unread input would turn the close into a reset, and the client would never see the reason.
+        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?;
+        return Err(io::Error::other("the client didn't use TLS"));
+    }
+    let stream = tls.acceptor().accept(Guarded::new(socket, timeouts.write)).await?;
+    let certificate =
+        stream.get_ref().1.peer_certificates().and_then(|chain| tls::vouched(chain.first()?));
+    Ok((Box::new(stream), Peer { is_secure: true, certificate, ..peer }))
 }
 
 fn tune(stream: &TcpStream) -> io::Result<()> {

@@ -16,6 +16,12 @@ impl Tasks {
         self.tracker.spawn(task);
     }
 
+    /// For work that has nothing to finish.
+    pub(crate) fn spawn_until_stopping(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.spawn(async move { stop.run_until_cancelled(task).await.unwrap_or(()) });
+    }
+
     /// Waits until the server is stopping.
     pub async fn stopping(&self) {
         self.stop.cancelled().await;

@@ -2,6 +2,7 @@
 
 use super::fields::{BUILT_IN, ClassRow, Settings};
 use super::{ChannelFields, ChannelRow, ClassFields, SERVICE, check_name};
+use crate::access::{Principal, Verb};
 use crate::draft::Draft;
 use crate::limits::CHANNELS_MAX;
 use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES, owned_key};
@@ -9,7 +10,8 @@ use crate::{Broker, Core, Error, units};
 use hashbrown::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidings_event::topic;
+use serde_json::{Value, json};
+use tidings_event::{TopicPattern, topic};
 use tidings_store::{ChannelId, Table};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -85,14 +87,56 @@ fn refresh<T: DeserializeOwned>(
     Ok(())
 }
 
-fn delete(core: &Core, table: Table, kind: &str, name: &str) -> Result<(), Error> {
-    let mut draft = Draft::begin(core)?;
-    draft.get_bytes(table, &owned_key(name))?.ok_or_else(|| missing(kind, name))?;
-    draft.delete(table, &owned_key(name));
-    draft.write()
+/// All the topics of the channel with this prefix.
+fn topics(prefix: &str) -> TopicPattern {
+    // A prefix of the greatest length has nothing below it.
+    let below = TopicPattern::parse(&format!("{prefix}/**")).or(TopicPattern::parse(prefix));
+    below.unwrap_or(TopicPattern::everything())
 }
 
 impl Broker {
+    /// Refuses a caller that administers no topic at all.
+    fn any_administrator(&self) -> Result<&Principal, Error> {
+        let principal = self.principal()?;
+        if principal.grants(Verb::Administer).is_empty() {
+            return Err(principal.refuse("has no `administer` grant, which this needs"));
+        }
+        Ok(principal)
+    }
+
+    /// A prefix as it is stored, if the caller administers all under it.
+    fn own_prefix<'a>(&self, text: &'a str) -> Result<&'a str, Error> {
+        let (prefix, principal) = (plain_prefix(text)?, self.principal()?);
+        match principal.administers(&topics(prefix)) {
+            true => Ok(prefix),
+            false => Err(principal
+                .refuse(format_args!("has no `administer` grant on all of `{}`", topics(prefix)))),
+        }
+    }
+
+    /// Stores a row or removes it, as the last of a draft.
+    fn store(
+        &self,
+        mut draft: Draft<'_>,
+        (table, kind): (Table, &str),
+        name: &str,
+        row: Option<(&impl Serialize, Value)>,
+    ) -> Result<(), Error> {
+        let (row, shown) = row.unzip();
+        draft.put_or_delete(table, &owned_key(name), row);
+        let what = format!("{kind}.{}", if row.is_some() { "put" } else { "removed" });
+        let mut shown = shown.unwrap_or(json!({}));
+        shown["name"] = if name.is_empty() { "**" } else { name }.into();
+        self.audit_if_signed_in(&mut draft, &what, shown);
+        draft.write()
+    }
+
+    fn delete(&self, table: Table, kind: &str, name: &str) -> Result<(), Error> {
+        let draft = Draft::begin(&self.core)?;
+        draft.get_bytes(table, &owned_key(name))?.ok_or_else(|| missing(kind, name))?;
+        self.store(draft, (table, kind), name, None::<(&(), _)>)
+    }
+
     fn describe(&self, prefix: &str, row: &ChannelRow) -> Channel {
         let persistent = row.settings.persistent;
         let held = self.core.tables.holdings().get(&ChannelId(row.id)).copied().unwrap_or_default();
@@ -101,30 +145,35 @@ impl Broker {
         Channel { prefix, persistent, fields: row.settings.fields(), events, bytes }
     }
 
-    /// By prefix, after the default one.
-    pub fn channels(&self) -> Vec<Channel> {
-        let channels = self.core.catalogue.channels();
+    /// Those that the caller administers, by prefix, after the default one.
+    pub fn channels(&self) -> Result<Vec<Channel>, Error> {
+        let (principal, channels) = (self.any_administrator()?, self.core.catalogue.channels());
         let mut prefixes: Vec<&str> =
             channels.rows.keys().map(|prefix| &**prefix).chain([""]).collect();
         prefixes.sort_unstable();
         prefixes.dedup();
-        prefixes
+        prefixes.retain(|prefix| principal.administers(&topics(prefix)));
+        Ok(prefixes
             .into_iter()
             .filter_map(|prefix| Some(self.describe(prefix, channels.get(prefix)?)))
-            .collect()
+            .collect())
     }
 
     pub fn channel(&self, prefix: &str) -> Result<Channel, Error> {
-        let (prefix, channels) = (plain_prefix(prefix)?, self.core.catalogue.channels());
+        let (prefix, channels) = (self.own_prefix(prefix)?, self.core.catalogue.channels());
         Ok(self.describe(prefix, channels.get(prefix).ok_or_else(|| missing("channel", prefix))?))
     }
 
     /// The channel that a topic belongs to.
     pub fn channel_of(&self, topic: &str) -> Result<Channel, Error> {
         topic::check(topic)?;
+        self.principal()?.check_topic(Verb::Administer, topic)?;
         let channels = self.core.catalogue.channels();
         let (prefix, row) = channels.covering(topic).next().unwrap_or(("", &channels.default));
-        Ok(self.describe(prefix, row))
+        let channel = self.describe(prefix, row);
+        // How much it holds tells of others' topics too.
+        let is_own = self.principal()?.administers(&topics(prefix));
+        Ok(if is_own { channel } else { Channel { events: None, bytes: None, ..channel } })
     }
 
     fn template_settings(&self, name: &str) -> Option<Settings> {
@@ -143,7 +192,8 @@ impl Broker {
     }
 
     pub fn put_channel(&self, prefix: &str, fields: ChannelFields) -> Result<Channel, Error> {
-        let (core, prefix, settings) = (&*self.core, plain_prefix(prefix)?, self.settle(fields)?);
+        let (core, prefix, settings) =
+            (&*self.core, self.own_prefix(prefix)?, self.settle(fields)?);
         check_room(&core.catalogue.channels().rows, prefix, "channels")?;
         let mut draft = Draft::begin(core)?;
         let old: Option<ChannelRow> = draft.get(CHANNELS, &owned_key(prefix))?;
@@ -158,30 +208,36 @@ impl Broker {
         let unchanged = old.filter(|old| old.settings.persistent == settings.persistent);
         let since = unchanged.map_or((draft.sequence, draft.now_us()), |old| old.since);
         let row = ChannelRow { id, since, has_switched, settings };
-        draft.put(CHANNELS, &owned_key(prefix), &row);
-        draft.write()?;
+        self.store(
+            draft,
+            (CHANNELS, "channel"),
+            prefix,
+            Some((&row, json!(row.settings.fields()))),
+        )?;
         refresh(core, &mut core.catalogue.channels.write().rows, CHANNELS, prefix)?;
         Ok(self.describe(prefix, &row))
     }
 
     pub fn delete_channel(&self, prefix: &str) -> Result<(), Error> {
-        let (core, plain) = (&*self.core, plain_prefix(prefix)?);
+        let (core, plain) = (&*self.core, self.own_prefix(prefix)?);
         if plain.is_empty() {
             return self.put_channel(prefix, ChannelFields::default()).map(drop);
         }
-        delete(core, CHANNELS, "channel", plain)?;
+        self.delete(CHANNELS, "channel", plain)?;
         refresh(core, &mut core.catalogue.channels.write().rows, CHANNELS, plain)
     }
 
     /// By name.
-    pub fn templates(&self) -> Vec<Template> {
+    pub fn templates(&self) -> Result<Vec<Template>, Error> {
+        self.any_administrator()?;
         let mut names: Vec<String> = self.core.catalogue.templates.read().keys().cloned().collect();
         names.extend(BUILT_IN.map(String::from));
         names.sort_unstable();
-        names.iter().filter_map(|name| self.template(name).ok()).collect()
+        Ok(names.iter().filter_map(|name| self.template(name).ok()).collect())
     }
 
     pub fn template(&self, name: &str) -> Result<Template, Error> {
+        self.any_administrator()?;
         let settings = self.template_settings(name).ok_or_else(|| missing("template", name))?;
         Ok(Template {
             name: name.into(),
@@ -191,47 +247,64 @@ impl Broker {
     }
 
     pub fn put_template(&self, name: &str, fields: ChannelFields) -> Result<Template, Error> {
+        self.administrator("changing a template")?;
         check_template_name(name)?;
         let (core, settings) = (&*self.core, self.settle(fields)?);
         check_room(&core.catalogue.templates.read(), name, "templates")?;
-        let mut draft = Draft::begin(core)?;
-        draft.put(TEMPLATES, &owned_key(name), &settings);
-        draft.write()?;
+        self.store(
+            Draft::begin(core)?,
+            (TEMPLATES, "template"),
+            name,
+            Some((&settings, json!(settings.fields()))),
+        )?;
         refresh(core, &mut core.catalogue.templates.write(), TEMPLATES, name)?;
         self.template(name)
     }
 
     pub fn delete_template(&self, name: &str) -> Result<(), Error> {
+        self.administrator("changing a template")?;
         check_template_name(name)?;
-        delete(&self.core, TEMPLATES, "template", name)?;
+        self.delete(TEMPLATES, "template", name)?;
         refresh(&self.core, &mut self.core.catalogue.templates.write(), TEMPLATES, name)
     }
 
     /// By name.
-    pub fn classes(&self) -> Vec<Class> {
+    pub fn classes(&self) -> Result<Vec<Class>, Error> {
+        self.any_administrator()?;
         let mut names: Vec<String> = self.core.catalogue.classes.read().keys().cloned().collect();
         names.sort_unstable();
-        names.iter().filter_map(|name| self.class(name).ok()).collect()
+        Ok(names.iter().filter_map(|name| self.class(name).ok()).collect())
+    }
+
+    /// Refuses a class that a client can't name, since there is none.
+    pub fn check_class(&self, name: &str) -> Result<(), Error> {
+        self.core.catalogue.classes.read().get(name).map(drop).ok_or_else(|| missing("class", name))
     }
 
     pub fn class(&self, name: &str) -> Result<Class, Error> {
+        self.any_administrator()?;
         let fields = self.core.catalogue.classes.read().get(name).map(ClassRow::fields);
         Ok(Class { name: name.into(), fields: fields.ok_or_else(|| missing("class", name))? })
     }
 
     pub fn put_class(&self, name: &str, fields: ClassFields) -> Result<Class, Error> {
+        self.administrator("changing a class")?;
         check_name(name)?;
         let (core, row) = (&*self.core, ClassRow::of(fields)?);
         check_room(&core.catalogue.classes.read(), name, "classes")?;
-        let mut draft = Draft::begin(core)?;
-        draft.put(CLASSES, &owned_key(name), &row);
-        draft.write()?;
+        self.store(
+            Draft::begin(core)?,
+            (CLASSES, "class"),
+            name,
+            Some((&row, json!(row.fields()))),
+        )?;
         refresh(core, &mut core.catalogue.classes.write(), CLASSES, name)?;
         self.class(name)
     }
 
     pub fn delete_class(&self, name: &str) -> Result<(), Error> {
-        delete(&self.core, CLASSES, "class", name)?;
+        self.administrator("changing a class")?;
+        self.delete(CLASSES, "class", name)?;
         refresh(&self.core, &mut self.core.catalogue.classes.write(), CLASSES, name)
     }
 }

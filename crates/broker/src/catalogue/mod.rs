@@ -10,21 +10,25 @@ pub(crate) use fields::{check_name, check_notes};
 
 use crate::log::{FIRINGS, VOLATILE};
 use crate::publish::Sender;
-use crate::tables::{self, CHANNELS, CLASSES, TEMPLATES};
+use crate::tables::{CHANNELS, CLASSES, TEMPLATES, load_all};
 use crate::{Error, Selection, feedback, units};
 use fields::{ClassRow, Settings};
 use hashbrown::HashMap;
 use parking_lot::{RwLock, RwLockReadGuard};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
-use tidings_store::{ChannelId, Holdings, Partition, Priority, Retention, Retentions, Table};
+use tidings_store::{ChannelId, Holdings, Partition, Priority, Retention, Retentions};
 
 const DEFAULT: ChannelId = ChannelId(0);
 /// Of the topics that start with `$`.
 const SERVICE: ChannelId = ChannelId(1);
 const SERVICE_RETENTION: Retention =
     Retention { age: Duration::from_hours(7 * 24), bytes: 64 << 20 };
+
+/// Of the changes on the audit topic, which no flood of other notices may push out.
+pub(crate) const AUDIT: ChannelId = ChannelId(u32::MAX - 2);
+const AUDIT_RETENTION: Retention =
+    Retention { age: Duration::from_hours(365 * 24), bytes: 256 << 20 };
 
 /// What a channel means for an event.
 #[derive(Debug, Clone, Copy, Default)]
@@ -96,19 +100,6 @@ pub(crate) struct Catalogue {
     classes: RwLock<HashMap<String, ClassRow>>,
 }
 
-fn load_all<T: DeserializeOwned>(
-    stored: &dyn Partition,
-    table: Table,
-) -> Result<HashMap<String, T>, Error> {
-    let mut all = HashMap::new();
-    for rows in tables::pages(stored, table, Vec::new(), None) {
-        for (key, value) in rows? {
-            all.insert(tables::owned_name(&key), tables::decode(table, &value)?);
-        }
-    }
-    Ok(all)
-}
-
 impl Catalogue {
     pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
         Ok(Self {
@@ -144,7 +135,9 @@ impl Catalogue {
         let persistent = channels.rows.values().filter(|row| row.settings.persistent);
         let own = persistent.map(|row| (ChannelId(row.id), row.settings.retention()));
         Retentions {
-            by_channel: own.chain([(SERVICE, SERVICE_RETENTION)]).collect(),
+            by_channel: own
+                .chain([(SERVICE, SERVICE_RETENTION), (AUDIT, AUDIT_RETENTION)])
+                .collect(),
             otherwise: channels.get("").unwrap_or(&channels.default).settings.retention(),
         }
     }
@@ -159,7 +152,10 @@ impl Catalogue {
     ) {
         let (fixed, has_wildcard) = wanted.fixed_prefix();
         if fixed.starts_with("$tidings") {
-            return holdings.retain(|id, _| *id == SERVICE);
+            let is_audit = fixed == "$tidings/audit" && !has_wildcard;
+            let may_be_audit = wanted.topic.matches("$tidings/audit");
+            return holdings
+                .retain(|id, _| *id == SERVICE && !is_audit || *id == AUDIT && may_be_audit);
         } else if fixed.starts_with('$') {
             return holdings.retain(|id, _| feedback::channel_of(&fixed) == Some(*id));
         }
@@ -183,7 +179,7 @@ impl Catalogue {
         let is_known =
             |id: ChannelId| id == DEFAULT || channels.rows.values().any(|row| row.id == id.0);
         holdings.retain(|id, _| match *id {
-            SERVICE | FIRINGS => false,
+            SERVICE | AUDIT | FIRINGS => false,
             VOLATILE => sources.iter().any(may_be_volatile),
             // Nothing says which topics a removed channel had.
             id => sources.iter().any(|row| row.id == id.0) || !is_known(id),

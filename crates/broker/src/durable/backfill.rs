@@ -11,7 +11,7 @@ use crate::draft::Draft;
 use crate::gap::Gap;
 use crate::log::FIRINGS;
 use crate::publish::DurableRun;
-use crate::tables::{SUBSCRIPTIONS, owned_key};
+use crate::tables::{Owned, SUBSCRIPTIONS};
 use crate::transaction::Transaction;
 use crate::{Core, Error, commit};
 use hashbrown::HashMap;
@@ -29,7 +29,7 @@ pub(crate) fn resume(core: &Core) -> Result<(), Error> {
     core.durables.backfills.try_lock().map_or(Ok(()), |mut names| run(core, &mut names))
 }
 
-pub(super) fn queue_gap(core: &Core, name: &str, gap: Gap) -> Result<(), Error> {
+pub(super) fn queue_gap(core: &Core, name: &Owned, gap: Gap) -> Result<(), Error> {
     let queue = core.durables.open(core, name)?;
     let queued = queue.visit(core)?.run(true, |visit| {
         visit.queue_gap(gap);
@@ -39,7 +39,7 @@ pub(super) fn queue_gap(core: &Core, name: &str, gap: Gap) -> Result<(), Error> 
 }
 
 /// Fills the queues of the subscriptions with these names, in one pass, and then clears the list.
-pub(super) fn run(core: &Core, names: &mut Vec<String>) -> Result<(), Error> {
+pub(super) fn run(core: &Core, names: &mut Vec<Owned>) -> Result<(), Error> {
     let mut due = Vec::new();
     for name in names.iter() {
         due.extend(stored(core, name)?.and_then(|row| Some((name.clone(), row.backfill?, row))));
@@ -51,11 +51,10 @@ pub(super) fn run(core: &Core, names: &mut Vec<String>) -> Result<(), Error> {
         let damage = scan(core, first, &due)?;
         let mut draft = Draft::begin(core)?;
         for (name, _, Definition { id, .. }) in &due {
-            if let Some(now) = draft
-                .get::<Definition>(SUBSCRIPTIONS, &owned_key(name))?
-                .filter(|now| now.id == *id)
+            if let Some(now) =
+                draft.get::<Definition>(SUBSCRIPTIONS, name.key())?.filter(|now| now.id == *id)
             {
-                draft.put(SUBSCRIPTIONS, &owned_key(name), &Definition { backfill: None, ..now });
+                draft.put(SUBSCRIPTIONS, name.key(), &Definition { backfill: None, ..now });
             }
         }
         draft.write()?;
@@ -69,7 +68,7 @@ pub(super) fn run(core: &Core, names: &mut Vec<String>) -> Result<(), Error> {
 }
 
 /// Has a queue that was read before be read from its first row again.
-fn reopen(core: &Core, name: &str, id: u64) -> Result<(), Error> {
+fn reopen(core: &Core, name: &Owned, id: u64) -> Result<(), Error> {
     if core.durables.in_use(id).is_some() || stored_progress(core, id)? != Progress::default() {
         let queue = core.durables.open(core, name)?;
         queue.visit(core)?.run(true, |visit| visit.start_from_the_beginning())?;
@@ -78,12 +77,12 @@ fn reopen(core: &Core, name: &str, id: u64) -> Result<(), Error> {
 }
 
 /// Adds the matches from `first` until now. Gives the end of the last damage that it met, or 0.
-fn scan(core: &Core, first: u64, due: &[(String, u64, Definition)]) -> Result<u64, Error> {
+fn scan(core: &Core, first: u64, due: &[(Owned, u64, Definition)]) -> Result<u64, Error> {
     let (index, mut scratch) = (Index::with_states(core.states.clone()), Scratch::default());
     let mut sieve = Sieve::default();
     index.change(|editor| {
         due.iter().zip(0..).try_for_each(|((_, _, definition), place)| {
-            let selection = definition.fields.selection()?;
+            let selection = definition.gated(core)?.selection;
             editor.insert(&selection.topic, &selection.filter, place);
             sieve = if due.len() == 1 { selection.sieve() } else { Sieve::default() };
             Ok::<_, Error>(())

@@ -61,9 +61,13 @@ impl Broker {
 
 impl Consumer {
     fn open(broker: &Broker, name: &str) -> Result<Self, Error> {
+        let name = &broker.owned(name)?;
         let (queue, id) =
             (broker.core.durables.open(&broker.core, name)?, broker.core.take_connection());
-        queue.settings.lock().as_ref().map_or(Ok(()), |settings| settings.check_pulled(name))?;
+        queue.settings.lock().as_ref().map_or(Ok(()), |settings| {
+            super::check_reader(broker.principal()?, name, &settings.grants)?;
+            settings.check_pulled(name)
+        })?;
         queue.usage.lock().consumers += 1;
         let (is_automatic, is_stream, unwritten) = Default::default();
         let (broker, window) = (broker.clone(), IN_FLIGHT_MAX);
@@ -80,7 +84,7 @@ impl Consumer {
     }
 
     /// Waits for events, and gives at most `most`, of about `bytes`. It can be cancelled. It fails
-    /// when the subscription is removed or the broker closes.
+    /// when the subscription is removed, the caller is ended or the broker closes.
     pub async fn next(&mut self, most: usize, bytes: usize) -> Result<Events, Error> {
         self.wait(most, bytes, None).await
     }
@@ -105,9 +109,16 @@ impl Consumer {
                 let _ = ticket.done().await;
                 self.unwritten = None;
             }
-            let changed = queue.changed.notified();
+            let (broker, changed) = (&self.broker, queue.changed.notified());
+            let changed = async {
+                tokio::select! {
+                    () = changed => {}
+                    _ = broker.ended() => {}
+                }
+            };
+            let mut unwritten = None;
             match (self.take(appetite)?, until) {
-                ((Taken::Again, staged), _) => self.unwritten = Some(staged.ticket),
+                ((Taken::Again, staged), _) => unwritten = Some(staged.ticket),
                 ((Taken::Events(handed), _), _) if !handed.is_empty() => {
                     return Ok(with_receipts(&self.broker.core, queue.id, &handed));
                 }
@@ -118,17 +129,18 @@ impl Consumer {
                     }
                 }
             }
+            self.unwritten = unwritten;
         }
     }
 
     fn take(&self, appetite: Appetite) -> Result<(Taken, Staged), Error> {
-        let visit = self.queue.visit(&self.broker.core)?;
+        let (reader, visit) = (self.broker.principal()?, self.queue.visit(&self.broker.core)?);
         if visit.refusal == Some(Error::Unavailable) {
             return Err(Error::Unavailable);
         }
         visit.settings.check_pulled(&self.queue.name)?;
         visit.run(false, |visit| {
-            let taken = visit.take(appetite)?;
+            let taken = visit.take(reader, appetite)?;
             if self.is_automatic
                 && let Taken::Events(handed) = &taken
             {
@@ -141,7 +153,11 @@ impl Consumer {
     }
 
     fn announce(&self, kind: &str) {
-        let data = || json!({"connection": self.id, "subscription": self.queue.name});
+        let data = || {
+            self.queue
+                .name
+                .sign(json!({"connection": self.id, "subscription": self.queue.name.name()}))
+        };
         let sender = Sender { producer: Some(self.queue.id), ..Sender::default() };
         notice::offer(&self.broker.core, notice::SUBSCRIBERS, kind, sender, data);
     }

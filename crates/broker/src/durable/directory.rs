@@ -1,13 +1,14 @@
 //! Keeping the index in step with the table of subscriptions.
 
 use super::fields::Definition;
-use super::{backfill, stored};
+use super::{backfill, grants, stored};
+use crate::access::{Charge, Principal, Usage};
 use crate::patterns::{self, Brief, Kind};
-use crate::tables::{self, SUBSCRIPTIONS};
+use crate::tables::{self, Owned, SUBSCRIPTIONS};
 use crate::{Core, Error, Selection};
-use hashbrown::HashMap;
-use std::sync::mpsc;
-use tidings_matcher::TermId;
+use hashbrown::{HashMap, HashSet};
+use std::sync::{Arc, mpsc};
+use tidings_matcher::{Editor, TermId};
 use tidings_store::Row;
 
 /// Tells a durable subscription's id, as a member of the index, from a session's slot and version.
@@ -23,31 +24,100 @@ pub(crate) fn id_of(member: u64) -> Option<u64> {
 #[derive(Debug, Default)]
 pub(super) struct Directory {
     /// By id, each one's term and name.
-    pub members: HashMap<u64, (TermId, Box<str>)>,
+    pub members: HashMap<u64, (TermId, Owned)>,
+    /// By id, for those that are not the operator's.
+    tenancies: HashMap<u64, Tenancy>,
+    /// Those whose rows have yet to be brought in line with their owners.
+    pub lagging: HashSet<u64>,
     /// How many have been removed, each of which leaves rows behind.
     pub removals: u64,
 }
 
-/// A subscription's id, and its name and selection unless it has been removed.
-type Update = (u64, Option<(Box<str>, Selection)>);
+/// The principal that a subscription is in force under, and what it counts for toward its quotas.
+#[derive(Debug)]
+struct Tenancy {
+    owner: Arc<Principal>,
+    charge: Charge,
+}
+
+/// A subscription on its way into the index.
+struct Loaded {
+    id: u64,
+    name: Owned,
+    selection: Selection,
+    brief: Option<Box<Brief>>,
+    tenancy: Option<Tenancy>,
+    lags: bool,
+    term: Option<TermId>,
+}
+
+impl Loaded {
+    fn of(core: &Core, name: Owned, definition: &Definition) -> Result<Self, Error> {
+        let owner = core.access.owner(definition.owner.as_ref());
+        let gated = definition.fields.gated(&owner)?;
+        let (lags, selection) = (definition.lags(&owner, &gated), gated.selection);
+        let tenancy = (definition.owner.is_some())
+            .then(|| Tenancy { charge: owner.charge_anyway(1, selection.cost()), owner });
+        let brief = definition.brief(&name, &selection).map(Box::new);
+        Ok(Self { id: definition.id, name, selection, brief, tenancy, lags, term: None })
+    }
+
+    fn insert(&mut self, editor: &mut Editor<'_>) {
+        let Selection { topic, filter, .. } = &self.selection;
+        self.term = Some(editor.insert(topic, filter, self.id | DURABLE));
+    }
+}
+
+/// The ids of the subscriptions that count toward some usages, each with its own.
+pub(crate) fn owned_by(
+    core: &Core,
+    is_wanted: impl Fn(&Arc<Usage>) -> bool,
+) -> Vec<(u64, Arc<Usage>)> {
+    let directory = core.durables.directory.lock();
+    let usages = directory.tenancies.iter().map(|(id, it)| (*id, &it.owner.usage));
+    usages
+        .filter(|(_, usage)| is_wanted(usage))
+        .map(|(id, usage)| (id, Arc::clone(usage)))
+        .collect()
+}
 
 impl Directory {
+    /// Those that are in force under a principal that has been ended, or that lag.
+    pub fn outdated(&self) -> Vec<(Owned, u64)> {
+        let due = self
+            .tenancies
+            .iter()
+            .filter(|(id, it)| it.owner.ended.initialized() || self.lagging.contains(*id));
+        due.filter_map(|(id, _)| Some((self.members.get(id)?.1.clone(), *id))).collect()
+    }
+
+    pub fn cost_of(&self, id: u64) -> u64 {
+        self.tenancies.get(&id).map_or(0, |it| it.charge.cost)
+    }
+
+    /// Lists one that is in the index. Gives the term that it had before.
+    fn list(&mut self, one: &mut Loaded) -> Option<TermId> {
+        self.tenancies.extend(one.tenancy.take().map(|tenancy| (one.id, tenancy)));
+        self.lagging.extend(one.lags.then_some(one.id));
+        self.members.insert(one.id, (one.term?, std::mem::take(&mut one.name))).map(|(old, _)| old)
+    }
+
     /// Publishers see all of these at once, so exactly one filter of a subscription meets each event.
-    fn apply(&mut self, core: &Core, updates: &mut [Update]) {
+    /// One that has been removed has only its id.
+    fn apply(&mut self, core: &Core, updates: &mut [(u64, Option<Loaded>)]) {
         core.index.change(|editor| {
             for (id, update) in updates.iter_mut() {
-                let member = *id | DURABLE;
-                let (new, old) = match update {
-                    Some((name, selection)) => {
-                        let term = editor.insert(&selection.topic, &selection.filter, member);
-                        (Some(term), self.members.insert(*id, (term, std::mem::take(name))))
+                self.tenancies.remove(id);
+                self.lagging.remove(id);
+                let old = match update {
+                    Some(one) => {
+                        one.insert(editor);
+                        self.list(one).filter(|old| Some(*old) != one.term)
                     }
-                    None => (None, self.members.remove(id)),
+                    None => self.members.remove(id).map(|(old, _)| old),
                 };
-                self.removals += u64::from(new.is_none());
-                if let Some((old, _)) = old.filter(|(old, _)| Some(*old) != new) {
-                    editor.remove(old, member);
-                }
+                self.removals += u64::from(update.is_none());
+                old.into_iter().for_each(|old| editor.remove(old, *id | DURABLE));
             }
         });
         core.metrics.durables.set(self.members.len() as i64);
@@ -56,7 +126,7 @@ impl Directory {
 
 /// Puts in force what the table now says of these subscriptions, each by name and id. Changes that
 /// race all end with the table's last word.
-pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Error> {
+pub(crate) fn refresh(core: &Core, changed: &[(Owned, u64)]) -> Result<(), Error> {
     for some in changed.chunks(TOGETHER_MAX) {
         let (mut directory, mut updates) = (core.durables.directory.lock(), Vec::new());
         let mut kinds = Vec::new();
@@ -65,12 +135,12 @@ pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Erro
             core.durables.follow(*id, definition.as_ref())?;
             let republishes = definition.as_ref().is_some_and(|it| it.fields.to.is_some());
             core.durables.republishers.follow(*id, republishes.then_some(name));
-            let selection = definition.as_ref().map(|it| it.fields.selection()).transpose()?;
-            let kind = definition.zip(selection.as_ref()).map_or(Kind::Removed, |(it, own)| {
-                it.brief(name, own).map(Box::new).map_or(Kind::Filter, Kind::Pattern)
-            });
-            kinds.push((*id, kind));
-            updates.push((*id, selection.map(|selection| (name[..].into(), selection))));
+            let mut loaded =
+                definition.map(|it| Loaded::of(core, name.clone(), &it)).transpose()?;
+            let kind =
+                loaded.as_mut().map(|it| it.brief.take().map_or(Kind::Filter, Kind::Pattern));
+            kinds.push((*id, kind.unwrap_or(Kind::Removed)));
+            updates.push((*id, loaded));
         }
         directory.apply(core, &mut updates);
         patterns::follow(core, kinds)?;
@@ -78,28 +148,17 @@ pub(crate) fn refresh(core: &Core, changed: &[(String, u64)]) -> Result<(), Erro
     Ok(())
 }
 
-/// A stored subscription on its way into the index.
-struct Loaded {
-    id: u64,
-    name: String,
-    selection: Selection,
-    brief: Option<Box<Brief>>,
-    term: Option<TermId>,
-}
-
 fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Loaded>, Error> {
     let read = |(key, value): Row| {
         let (name, definition) =
-            (tables::owned_name(&key), tables::decode::<Definition>(SUBSCRIPTIONS, &value)?);
+            (Owned::of_key(&key), tables::decode::<Definition>(SUBSCRIPTIONS, &value)?);
         if definition.backfill.is_some() {
             core.durables.backfills.lock().push(name.clone());
         }
         if definition.fields.to.is_some() {
             core.durables.republishers.follow(definition.id, Some(&name));
         }
-        let selection = definition.fields.selection()?;
-        let brief = definition.brief(&name, &selection).map(Box::new);
-        Ok(Loaded { id: definition.id, name, selection, brief, term: None })
+        Loaded::of(core, name, &definition)
     };
     rows.into_iter().map(read).collect()
 }
@@ -109,12 +168,9 @@ fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Loaded>, Error> {
 pub(crate) fn load(core: &Core) -> Result<(), Error> {
     let ((to_index, parsed), (to_list, indexed)) = (mpsc::sync_channel(8), mpsc::channel());
     let read = move || {
-        let members = &mut core.durables.directory.lock().members;
-        let mut list = |page: Vec<Loaded>| {
-            members.extend(
-                page.into_iter().filter_map(|one| Some((one.id, (one.term?, one.name.into())))),
-            );
-        };
+        let directory = &mut *core.durables.directory.lock();
+        let mut list =
+            |mut page: Vec<Loaded>| page.iter_mut().for_each(|one| _ = directory.list(one));
         for rows in tables::pages(&*core.tables, SUBSCRIPTIONS, Vec::new(), None) {
             if to_index.send(rows.and_then(|rows| parse(core, rows))).is_err() {
                 return;
@@ -123,18 +179,14 @@ pub(crate) fn load(core: &Core) -> Result<(), Error> {
         }
         drop(to_index);
         indexed.iter().for_each(list);
-        core.metrics.durables.set(members.len() as i64);
+        core.metrics.durables.set(directory.members.len() as i64);
     };
     let briefs = std::thread::scope(move |scope| {
         scope.spawn(read);
         let mut briefs = Vec::new();
         for page in parsed {
             let mut page = page?;
-            core.index.change(|editor| {
-                for Loaded { id, selection, term, .. } in &mut page {
-                    *term = Some(editor.insert(&selection.topic, &selection.filter, *id | DURABLE));
-                }
-            });
+            core.index.change(|editor| page.iter_mut().for_each(|one| one.insert(editor)));
             briefs.extend(page.iter_mut().filter_map(|one| one.brief.take()).map(|brief| *brief));
             // The other thread ends only after this one has.
             let _ = to_list.send(page);
@@ -144,6 +196,7 @@ pub(crate) fn load(core: &Core) -> Result<(), Error> {
     })?;
     patterns::load(core, briefs)?;
     // On a disk that takes no changes, the upkeep goes on with this once it does.
-    backfill::resume(core)
+    grants::resume(core)
+        .and_then(|()| backfill::resume(core))
         .or_else(|error| if core.commit.lock().is_refusing() { Ok(()) } else { Err(error) })
 }

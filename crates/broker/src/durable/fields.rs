@@ -1,8 +1,11 @@
 //! What a durable subscription is: as its owner gives it, as it is stored, and as the queue obeys it.
 
+use crate::access::gate::Gated;
+use crate::access::{GrantFields, Identity, Principal, Reads};
 use crate::catalogue::check_notes;
 use crate::patterns::{Brief, Course};
-use crate::{Error, PatternOptions, Selection, units};
+use crate::tables::Owned;
+use crate::{Core, Error, PatternOptions, Selection, units};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidings_event::topic;
@@ -117,6 +120,16 @@ impl SubscriptionFields {
         Selection::default().with_options(topic, filter, self.dialect.as_deref(), self.options())
     }
 
+    pub(super) fn gated(&self, owner: &Principal) -> Result<Gated, Error> {
+        let selection = self.selection()?;
+        if owner.owner().is_empty() {
+            return Ok(Gated { selection, grants: Vec::new(), refusal: None });
+        }
+        let mut reads = Reads::default();
+        reads.add_field(self.key.as_deref());
+        Ok(owner.gate(selection, reads))
+    }
+
     fn options(&self) -> PatternOptions {
         PatternOptions {
             resolved: self.resolved,
@@ -197,17 +210,43 @@ pub(super) struct Definition {
     /// Where its pattern started, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub course: Option<Box<Course>>,
+    /// Who last put it, unless that was the operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Identity>,
+    /// Those of its owner's under which it has had a pattern.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<GrantFields>,
+    /// Its firings before this sequence were made under grants that its owner has lost.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub withheld_before: u64,
     pub fields: SubscriptionFields,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Definition {
+    /// Its selection, as its owner's grants now narrow it.
+    pub fn gated(&self, core: &Core) -> Result<Gated, Error> {
+        self.fields.gated(&core.access.owner(self.owner.as_ref()))
+    }
+
+    /// Whether the row has yet to be brought in line with its owner, whose gate is `gated`.
+    pub fn lags(&self, owner: &Principal, gated: &Gated) -> bool {
+        let has_pattern = gated.selection.rule().is_some();
+        self.owner.is_some()
+            && (self.clone().regrant(owner, has_pattern, &gated.grants, 0)
+                || has_pattern && self.course.is_none() && !gated.grants.is_empty())
+    }
+
     /// `selection` is that of its fields.
-    pub fn brief(&self, name: &str, selection: &Selection) -> Option<Brief> {
+    pub fn brief(&self, name: &Owned, selection: &Selection) -> Option<Brief> {
         let (course, rule) = (Course::clone(self.course.as_ref()?), selection.rule()?.clone());
         let Self { id, created_us, .. } = *self;
         Some(Brief {
             id,
-            name: name.into(),
+            name: name.clone(),
             created_us,
             course,
             selection: selection.clone(),
@@ -227,6 +266,11 @@ pub(super) struct Progress {
     pub missed: u64,
     /// How many of the last two its consumers have been told of, by gaps.
     pub told: (u64, u64),
+    /// Those that were no longer within the grants, and how many of them have been told of.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub withheld: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub told_withheld: u64,
     /// When it last had a consumer or an acknowledgement.
     pub used_us: i64,
 }

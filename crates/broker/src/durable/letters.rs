@@ -2,24 +2,57 @@
 
 use super::queue::Visit;
 use super::row::Mark;
+use crate::access::{OPERATOR, Principal, Verb};
 use crate::limits::DEATHS_MAX;
 use crate::log::Reader;
 use crate::publish::{EXPIRY, Sender};
 use crate::receipt::{self, Reply};
+use crate::tables::Owned;
 use crate::{Error, feedback, notice};
 use serde_json::json;
-use tidings_event::{AttributeKind, Batch, EventBuf, View};
+use tidings_event::{AttributeKind, Batch, EventBuf, Publisher, View};
 use tidings_pattern::TRAIL;
 use tidings_store::Entry;
 
 /// The reason for giving up an event that has come round again.
 pub(super) const CYCLE: &str = "cycle";
 
+/// The reason for giving up an event that the owner may not publish where it is to go.
+pub(super) const FORBIDDEN: &str = "forbidden";
+
+/// What stands for a subscription in an event's trail. Two owners can have the same name.
+pub(super) fn hop(name: &Owned) -> String {
+    match name.owner() {
+        Some(owner) => format!("{}@{}", name.name(), owner.replace('%', "%25").replace('/', "%2F")),
+        None => name.name().into(),
+    }
+}
+
 impl Visit<'_> {
+    pub fn may_publish(&self, owner: &Principal, event: &EventBuf) -> bool {
+        owner.allows(
+            Verb::Publish,
+            &event.as_event(),
+            self.core.stamp_of(owner.publisher.as_deref()),
+        )
+    }
+
+    /// For what the subscription publishes in its owner's name.
+    pub fn as_owner(&self, owner: &Principal) -> Sender {
+        Sender { publisher: owner.publisher.clone(), ..self.as_producer() }
+    }
+
     /// Tells the event's publisher, if it asked.
     pub fn report(&mut self, entry: &Entry, index: usize, outcome: &str) {
         let Some(request) = entry.terms.report else { return };
-        let data = json!({"id": view(entry, index).attribute("id"), "subscription": self.queue.name, "outcome": outcome});
+        let (name, id) = (&self.queue.name, view(entry, index).attribute("id").map(str::to_owned));
+        let mut data = json!({"id": id, "outcome": outcome});
+        // Only the operator is told the names of another's subscriptions.
+        let is_asked_by = |principal| feedback::is_asked_by(self.core, request, principal);
+        if is_asked_by(OPERATOR) || name.owner().is_some_and(is_asked_by) {
+            data["subscription"] = name.name().into();
+            data = name.sign(data);
+        }
         let topic = feedback::topic(self.core, Reply { request, channel: entry.terms.channel });
         let report = notice::one(&topic, "tidings.report", &data);
         self.transaction
@@ -37,9 +70,16 @@ impl Visit<'_> {
         let Some((entry, index)) = reader.find(sequence)? else {
             return self.settle(lane, sequence, Mark::Missed);
         };
+        let owner = self.core.access.owner(self.settings.owner.as_ref());
+        let seen =
+            self.as_seen(&owner, lane, entry, index).filter(|_| owner.holds(&self.settings.grants));
+        let Some((ref entry, index)) = seen else {
+            return self.settle(lane, sequence, Mark::Withheld);
+        };
         self.settle(lane, sequence, Mark::GivenUp)?;
         self.core.metrics.given_up.inc();
-        let (view, name) = (view(entry, index), &self.queue.name);
+        let (view, name) = (view(entry, index), self.queue.name.name());
+        let mut is_forbidden = false;
         // Subscriptions that take each other's dead letters would otherwise pass one round for ever.
         let deaths = view.attribute("deadcount").and_then(|count| count.parse().ok()).unwrap_or(0);
         if let Some(topic) =
@@ -59,16 +99,20 @@ impl Visit<'_> {
             for (name, count) in [("deaddeliveries", deliveries), ("deadcount", deaths + 1)] {
                 letter.attributes.set(name, &count.to_string(), AttributeKind::Literal);
             }
-            let mut batch = Batch::default();
-            batch.push_trusted(letter.as_event());
-            self.transaction.add(batch, self.as_producer());
+            is_forbidden = !self.may_publish(&owner, &letter);
+            if !is_forbidden {
+                self.transaction.add(Batch::of(letter.as_event()), self.as_owner(&owner));
+            }
         }
-        let mut data = json!({
+        let mut data = self.queue.name.sign(json!({
             "subscription": name, "reason": reason, "deliveries": deliveries,
             "id": view.attribute("id"), "topic": view.event().topic, "position": self.core.position(sequence),
-        });
+        }));
+        if is_forbidden {
+            data["dead_letter"] = FORBIDDEN.into();
+        }
         if let Some(trail) = view.attribute(TRAIL).filter(|_| reason == CYCLE) {
-            data["path"] = trail.split('/').chain([&**name]).collect();
+            data["path"] = trail.split('/').chain([&*hop(&self.queue.name)]).collect();
             tracing::warn!(
                 subscription = name,
                 trail,
@@ -89,6 +133,7 @@ pub(super) fn copy_for(topic: &str, entry: &Entry, index: usize) -> EventBuf {
     for name in ["id", "source", "time"] {
         copy.attributes.set_text(name, view.attribute(name).unwrap_or_default());
     }
+    Publisher::ATTRIBUTES.into_iter().for_each(|name| copy.attributes.remove(name));
     copy
 }
 

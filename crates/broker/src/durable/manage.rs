@@ -1,32 +1,35 @@
 //! Making, changing and removing durable subscriptions. All of this blocks.
 
 use super::fields::Definition;
+use super::grants::stop_patterns;
 use super::queue::stored_progress;
 use super::{SubscriptionFields, backfill, missing, refresh, stored};
+use crate::access::gate::Gated;
+use crate::access::{Charge, GrantFields, Quota, Verb};
 use crate::catalogue::check_name;
 use crate::draft::Draft;
 use crate::gap::Gap;
 use crate::limits::{DURABLES_MAX, PUT_TOGETHER_MAX};
 use crate::patterns::{self, Course};
 use crate::publish::Sender;
-use crate::tables::{SUBSCRIPTIONS, owned_key};
+use crate::tables::{Owned, SUBSCRIPTIONS};
 use crate::timers::{Kind, Timer};
 use crate::{Broker, Core, Error, Selection, Start, notice, units};
 use hashbrown::HashSet;
 use serde_json::json;
 use tidings_event::Invalid;
 
-const COURSES: &str = "courses";
+pub(super) const COURSES: &str = "courses";
 
-fn lease_timer(name: &str, due_us: i64) -> Timer<'_> {
-    Timer::lease(Kind::SubscriptionLease, name, due_us)
+fn lease_timer(name: &Owned, due_us: i64) -> Timer {
+    Timer::lease(Kind::SubscriptionLease, name.clone(), due_us)
 }
 
-fn tell(core: &Core, name: &str, id: u64, what: &str) {
+fn tell(core: &Core, name: &Owned, id: u64, what: &str) {
     let (topic, kind) =
-        (format!("$tidings/subscriptions/{name}"), format!("tidings.subscription.{what}"));
+        (format!("$tidings/subscriptions/{}", name.name()), format!("tidings.subscription.{what}"));
     let sender = Sender { producer: Some(id), ..Sender::default() };
-    notice::offer(core, &topic, &kind, sender, || json!({"subscription": name}));
+    notice::offer(core, &topic, &kind, sender, || name.sign(json!({"subscription": name.name()})));
 }
 
 /// What a subscription is to have from before now.
@@ -65,26 +68,38 @@ struct Checked {
     past: Past,
     lease_us: Option<i64>,
     has_pattern: bool,
+    /// Those of its gate, and its cost, unless it is the operator's.
+    grants: Vec<GrantFields>,
+    cost: u64,
 }
 
-fn check(core: &Core, name: &str, fields: &mut SubscriptionFields) -> Result<Checked, Error> {
+fn check(broker: &Broker, name: &str, fields: &mut SubscriptionFields) -> Result<Checked, Error> {
+    let owner = broker.principal()?;
     check_name(name)?;
-    let (selection, rules) = (fields.selection()?, fields.rules()?);
-    let past = fields.from.take().map(|from| Past::of(core, &from, &selection)).transpose()?;
-    let has_pattern = selection.rule().is_some();
-    Ok(Checked { past: past.unwrap_or_default(), lease_us: rules.lease_us, has_pattern })
+    broker.check_length(fields.filter.as_deref())?;
+    let (Gated { selection, grants, refusal }, rules) = (fields.gated(owner)?, fields.rules()?);
+    refusal.map_or(Ok(()), Err)?;
+    for topic in rules.to.iter().chain(&rules.dead_letter) {
+        owner.check_topic(Verb::Publish, topic)?;
+    }
+    let past =
+        fields.from.take().map(|from| Past::of(&broker.core, &from, &selection)).transpose()?;
+    let (past, has_pattern) = (past.unwrap_or_default(), selection.rule().is_some());
+    let cost = if owner.owner().is_empty() { 0 } else { selection.cost() };
+    let grants = if has_pattern { grants } else { Vec::new() };
+    Ok(Checked { past, lease_us: rules.lease_us, has_pattern, grants, cost })
 }
 
-fn remove(draft: &mut Draft<'_>, name: &str, definition: &Definition) {
+fn remove(draft: &mut Draft<'_>, name: &Owned, definition: &Definition) {
     definition.lease_due_us.iter().for_each(|due_us| lease_timer(name, *due_us).clear(draft));
-    draft.delete(SUBSCRIPTIONS, &owned_key(name));
+    draft.delete(SUBSCRIPTIONS, name.key());
 }
 
 /// Removes a subscription whose lease has run out, and gives its name and id for [`refresh`]. If it
 /// has been in use meanwhile, this sets its timer anew.
-pub(crate) fn lapse(draft: &mut Draft<'_>, name: &str) -> Result<Option<(String, u64)>, Error> {
+pub(crate) fn lapse(draft: &mut Draft<'_>, name: &Owned) -> Result<Option<(Owned, u64)>, Error> {
     let core = draft.transaction.core;
-    let Some(mut definition) = draft.get::<Definition>(SUBSCRIPTIONS, &owned_key(name))? else {
+    let Some(mut definition) = draft.get::<Definition>(SUBSCRIPTIONS, name.key())? else {
         return Ok(None);
     };
     let Some(lease_us) = definition.fields.rules()?.lease_us else { return Ok(None) };
@@ -97,12 +112,12 @@ pub(crate) fn lapse(draft: &mut Draft<'_>, name: &str) -> Result<Option<(String,
     if due_us > draft.now_us() {
         definition.lease_due_us = Some(due_us);
         lease_timer(name, due_us).set(draft);
-        draft.put(SUBSCRIPTIONS, &owned_key(name), &definition);
+        draft.put(SUBSCRIPTIONS, name.key(), &definition);
         return Ok(None);
     }
     remove(draft, name, &definition);
     tell(core, name, definition.id, "lapsed");
-    Ok(Some((name.into(), definition.id)))
+    Ok(Some((name.clone(), definition.id)))
 }
 
 impl Broker {
@@ -116,45 +131,83 @@ impl Broker {
             let (what, limit, unit) = ("the request", PUT_TOGETHER_MAX, "subscriptions");
             return Err((None, Invalid::TooLarge { what, limit, unit }.into()));
         }
-        let (mut names, mut checked) = (HashSet::new(), Vec::new());
+        let whole = |error| (None, error);
+        let owner = self.owning("have durable subscriptions").map_err(whole)?;
+        owner.check_amount(Quota::Subscriptions, all.len() as u64).map_err(whole)?;
+        let (mut names, mut checked, mut cost) = (HashSet::new(), Vec::new(), 0);
         for (place, (name, fields)) in all.iter_mut().enumerate() {
-            checked.push(check(&self.core, name, fields).map_err(|error| (Some(place), error))?);
+            let one = check(self, name, fields).map_err(|error| (Some(place), error))?;
+            cost += one.cost;
+            owner.check_amount(Quota::FilterCost, cost).map_err(whole)?;
+            checked.push(one);
             if !names.insert(&**name) {
                 let detail = format!("the name {} is given twice; keep one", units::quoted(name));
                 return Err((Some(place), Error::Request(detail)));
             }
         }
         drop(names);
-        self.put_checked(all, &checked).map_err(|error| (None, error))
+        let all = all.into_iter().map(|(name, fields)| (Owned::new(owner.owner(), &name), fields));
+        self.put_checked(all.collect(), &checked).map_err(whole)
+    }
+
+    /// Finds room in the caller's quotas for what these subscriptions add, and ends those of their
+    /// patterns that have run under grants which the caller lacks.
+    fn make_way(
+        &self,
+        all: &[(Owned, SubscriptionFields)],
+        checked: &[Checked],
+    ) -> Result<Charge, Error> {
+        let (core, owner) = (&*self.core, self.principal()?);
+        let (mut count, mut cost) = (0, checked.iter().map(|one| one.cost).sum::<u64>());
+        for (name, _) in all {
+            match stored(core, name)? {
+                Some(old) => {
+                    cost = cost.saturating_sub(core.durables.directory.lock().cost_of(old.id))
+                }
+                None => count += 1,
+            }
+        }
+        if count > 0 {
+            self.check_backlog()?;
+        }
+        let room = owner.charge(count, cost)?;
+        stop_patterns(core, all.iter().map(|(name, _)| name), |_| &**owner).map(|()| room)
     }
 
     fn put_checked(
         &self,
-        all: Vec<(String, SubscriptionFields)>,
+        all: Vec<(Owned, SubscriptionFields)>,
         checked: &[Checked],
     ) -> Result<(), Error> {
         let core = &*self.core;
         let has_past = checked.iter().any(|one| one.past.backfill.is_some());
         let mut backfills = has_past.then(|| core.durables.backfills.lock());
+        // From here the caller's grants stay as they were checked, until these are in force.
+        let is_tenant = !self.owner()?.is_empty();
+        let steady = is_tenant.then(|| core.access.changing.read());
+        let (owner, room) =
+            (self.principal()?, is_tenant.then(|| self.make_way(&all, checked)).transpose()?);
         let mut draft = Draft::begin(core)?;
         let mut ids = draft.take_ids("subscriptions", all.len() as u64)?..;
         let patterns = checked.iter().filter(|one| one.has_pattern).count();
         let mut courses = draft.take_ids(COURSES, patterns as u64)?..;
         let (mut changed, mut are_new) = (Vec::new(), Vec::new());
-        for ((name, fields), Checked { past, lease_us, has_pattern }) in
+        for ((name, fields), Checked { past, lease_us, has_pattern, grants, .. }) in
             all.into_iter().zip(checked)
         {
-            let old: Option<Definition> = draft.get(SUBSCRIPTIONS, &owned_key(&name))?;
+            let old: Option<Definition> = draft.get(SUBSCRIPTIONS, name.key())?;
             are_new.push(old.is_none());
             let mut course = |past: Option<&Course>| {
-                let mut course =
+                let course =
                     past.cloned().unwrap_or(Course::present(draft.sequence, draft.now_us()));
-                course.number = has_pattern.then(|| courses.next())??;
-                course.lineage = course.number;
-                Some(Box::new(course))
+                course.numbered(has_pattern.then(|| courses.next()).flatten())
             };
             let mut definition = match old {
-                Some(old) if old.fields.selects_as(&fields) => Definition { fields, ..old },
+                Some(old)
+                    if old.fields.selects_as(&fields) && old.course.is_some() == *has_pattern =>
+                {
+                    Definition { fields, ..old }
+                }
                 Some(old) => {
                     Definition { fields, since: draft.sequence, course: course(None), ..old }
                 }
@@ -173,6 +226,8 @@ impl Broker {
                     }
                 }
             };
+            definition.owner = owner.stored();
+            definition.regrant(owner, *has_pattern, grants, draft.sequence);
             definition
                 .lease_due_us
                 .iter()
@@ -182,7 +237,7 @@ impl Broker {
                 .lease_due_us
                 .iter()
                 .for_each(|due_us| lease_timer(&name, *due_us).set(&mut draft));
-            draft.put(SUBSCRIPTIONS, &owned_key(&name), &definition);
+            draft.put(SUBSCRIPTIONS, name.key(), &definition);
             changed.push((name, definition.id));
         }
         let made = are_new.iter().filter(|is_new| **is_new).count();
@@ -193,6 +248,7 @@ impl Broker {
         }
         draft.write()?;
         refresh(core, &changed)?;
+        drop((steady, room));
         let mut replaying = Vec::new();
         for (((name, id), is_new), Checked { past, .. }) in
             changed.into_iter().zip(are_new).zip(checked)
@@ -213,39 +269,49 @@ impl Broker {
     /// Changes a subscription's row, or removes it if `change` gives `None`, and puts that in force.
     fn edit_subscription(
         &self,
-        name: &str,
+        name: &Owned,
         what: &str,
         change: impl FnOnce(Definition, &mut Draft<'_>) -> Result<Option<Definition>, Error>,
     ) -> Result<(), Error> {
         let mut draft = Draft::begin(&self.core)?;
-        let old: Definition =
-            draft.get(SUBSCRIPTIONS, &owned_key(name))?.ok_or_else(|| missing(name))?;
+        let old: Definition = draft.get(SUBSCRIPTIONS, name.key())?.ok_or_else(|| missing(name))?;
         match change(old.clone(), &mut draft)? {
-            Some(new) => draft.put(SUBSCRIPTIONS, &owned_key(name), &new),
+            Some(new) => draft.put(SUBSCRIPTIONS, name.key(), &new),
             None => remove(&mut draft, name, &old),
         }
+        if self.owner()? != self.principal()?.owner() {
+            self.audit(
+                &mut draft,
+                &format!("subscription.{what}"),
+                name.sign(json!({"name": name.name()})),
+            );
+        }
         draft.write()?;
-        refresh(&self.core, &[(name.into(), old.id)])?;
+        refresh(&self.core, &[(name.clone(), old.id)])?;
         tell(&self.core, name, old.id, what);
         Ok(())
     }
 
     pub fn delete_subscription(&self, name: &str) -> Result<(), Error> {
-        self.edit_subscription(name, "removed", |_, _| Ok(None))
+        self.edit_subscription(&self.owned(name)?, "removed", |_, _| Ok(None))
     }
 
     pub fn pause_subscription(&self, name: &str, paused: bool) -> Result<(), Error> {
         let what = if paused { "paused" } else { "resumed" };
-        self.edit_subscription(name, what, |old, _| Ok(Some(Definition { paused, ..old })))
+        self.edit_subscription(&self.owned(name)?, what, |old, _| {
+            Ok(Some(Definition { paused, ..old }))
+        })
     }
 
     /// Makes each kept event that matches, from `from` on, pending again. For a pattern those are its
     /// firings, unless `from` is before it started. It then starts afresh there.
     pub fn rewind_subscription(&self, name: &str, from: &str) -> Result<(), Error> {
-        let core = &*self.core;
+        let (core, name) = (&*self.core, &self.owned(name)?);
         let known = stored(core, name)?.ok_or_else(|| missing(name))?;
+        super::check_reader(self.principal()?, name, &known.grants)?;
+        self.check_backlog()?;
         let Past { mut backfill, mut course, gap } =
-            Past::of(core, from, &known.fields.selection()?)?;
+            Past::of(core, from, &known.gated(core)?.selection)?;
         let started = known.course.as_ref().map_or(0, |course| course.sequence);
         if let Some(later) = course.take_if(|course| course.sequence >= started) {
             backfill = Some(later.sequence.max(known.since));
@@ -266,7 +332,7 @@ impl Broker {
             }
             Ok(Some(new))
         })?;
-        backfills.iter_mut().for_each(|names| names.push(name.into()));
+        backfills.iter_mut().for_each(|names| names.push(name.clone()));
         gap.map_or(Ok(()), |gap| backfill::queue_gap(core, name, gap))?;
         match backfills {
             Some(mut names) => backfill::run(core, &mut names),

@@ -9,6 +9,7 @@ mod consumer;
 mod directory;
 mod fields;
 mod flights;
+mod grants;
 mod lane;
 mod letters;
 mod manage;
@@ -24,17 +25,20 @@ mod why;
 
 pub(crate) use backfill::resume as resume_backfills;
 pub use consumer::Consumer;
-pub(crate) use directory::{id_of, load, refresh};
+pub(crate) use directory::{id_of, load, owned_by, refresh};
 pub use fields::{Order, SubscriptionFields};
+pub(crate) use grants::{regrant, resume as resume_regrants};
 pub(crate) use manage::lapse;
 pub(crate) use republish::work as republish;
 pub use settle::{Acknowledged, Nack};
 pub use status::Subscription;
+pub(crate) use status::pending;
 pub(crate) use sweep::Sweeper;
 pub use why::{Fate, Verdict};
 
-use crate::tables::{self, QUEUES, SUBSCRIPTIONS, owned_key};
-use crate::{Core, Error, units};
+use crate::access::{GrantFields, Principal};
+use crate::tables::{self, Owned, QUEUES, SUBSCRIPTIONS};
+use crate::{Broker, Core, Error, units};
 use fields::Definition;
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -50,18 +54,18 @@ pub(crate) struct Durables {
     /// When each queue in use is to be visited, on the steady clock, and its id.
     alarms: Mutex<BTreeSet<(i64, u64)>>,
     /// The names of those whose past is still to be looked through. Whoever holds it does that.
-    backfills: Mutex<Vec<String>>,
+    backfills: Mutex<Vec<Owned>>,
     pub republishers: republish::Republishers,
 }
 
 #[derive(Debug, Default)]
 struct InUse {
     by_id: HashMap<u64, Arc<Queue>>,
-    ids: HashMap<String, u64>,
+    ids: HashMap<Owned, u64>,
 }
 
 impl InUse {
-    fn named(&self, name: &str) -> Option<Arc<Queue>> {
+    fn named(&self, name: &Owned) -> Option<Arc<Queue>> {
         self.by_id.get(self.ids.get(name)?).cloned()
     }
 
@@ -72,17 +76,31 @@ impl InUse {
     }
 }
 
-fn missing(name: &str) -> Error {
-    Error::NotFound(format!("there is no subscription {}", units::quoted(name)))
+fn missing(name: &Owned) -> Error {
+    Error::NotFound(format!("there is no subscription {}", units::quoted(name.name())))
 }
 
 /// A definition as it has been written.
-fn stored(core: &Core, name: &str) -> Result<Option<Definition>, Error> {
-    tables::get(&*core.tables, SUBSCRIPTIONS, &owned_key(name))
+fn stored(core: &Core, name: &Owned) -> Result<Option<Definition>, Error> {
+    tables::get(&*core.tables, SUBSCRIPTIONS, name.key())
 }
 
-pub(crate) fn id_named(core: &Core, name: &str) -> Result<u64, Error> {
-    Ok(stored(core, name)?.ok_or_else(|| missing(name))?.id)
+/// The id of the caller's subscription, if the caller may see what its pattern holds.
+pub(crate) fn id_of_readable(broker: &Broker, name: &str) -> Result<u64, Error> {
+    let name = &broker.owned(name)?;
+    let definition = stored(&broker.core, name)?.ok_or_else(|| missing(name))?;
+    check_reader(broker.principal()?, name, &definition.grants).map(|()| definition.id)
+}
+
+/// Refuses a principal that lacks some of the grants under which a subscription's firings were made.
+fn check_reader(reader: &Principal, name: &Owned, grants: &[GrantFields]) -> Result<(), Error> {
+    if grants.is_empty() || reader.holds(grants) {
+        return Ok(());
+    }
+    Err(reader.refuse(format_args!(
+        "lacks a grant that the pattern of {} has run under; put the subscription again, which starts it afresh",
+        units::quoted(name.name())
+    )))
 }
 
 impl Durables {
@@ -91,7 +109,7 @@ impl Durables {
     }
 
     /// A subscription's queue, which this brings into use if need be.
-    fn open(&self, core: &Core, name: &str) -> Result<Arc<Queue>, Error> {
+    fn open(&self, core: &Core, name: &Owned) -> Result<Arc<Queue>, Error> {
         if let Some(queue) = self.in_use.read().named(name) {
             return Ok(queue);
         }
@@ -101,8 +119,8 @@ impl Durables {
             return Ok(queue);
         }
         let queue =
-            Arc::new(Queue::new(name.into(), &stored(core, name)?.ok_or_else(|| missing(name))?)?);
-        in_use.ids.insert(name.into(), queue.id);
+            Arc::new(Queue::new(name.clone(), &stored(core, name)?.ok_or_else(|| missing(name))?)?);
+        in_use.ids.insert(name.clone(), queue.id);
         in_use.by_id.insert(queue.id, Arc::clone(&queue));
         self.set_alarm(queue.id, None, core.clock.steady_us() + IDLE_US);
         Ok(queue)

@@ -8,11 +8,13 @@ use super::fields::{Definition, Progress, Rules};
 use super::flights::Flights;
 use super::lane::Lane;
 use super::row::{LANES, Marker, RowKey};
-use crate::tables::{self, QUEUES};
+use crate::access::{GrantFields, Identity};
+use crate::tables::{self, Owned, QUEUES};
 use crate::transaction::{Staged, Transaction};
 use crate::turns::Turns;
 use crate::{Core, Error, Ticket, commit, units};
 use parking_lot::{Mutex, MutexGuard};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use tidings_store::Edit;
 use tokio::sync::Notify;
@@ -23,7 +25,7 @@ pub(super) const IDLE_US: i64 = 60_000_000;
 #[derive(Debug)]
 pub(super) struct Queue {
     pub id: u64,
-    pub name: String,
+    pub name: Owned,
     /// A bit for each lane whose rows have grown.
     arrivals: AtomicU8,
     /// Tells consumers to look again.
@@ -40,6 +42,10 @@ pub(super) struct Settings {
     /// It is paused, or its past is being looked through.
     pub is_held: bool,
     pub is_backfilling: bool,
+    /// As in its row.
+    pub owner: Option<Identity>,
+    pub grants: Arc<[GrantFields]>,
+    pub withheld_before: u64,
 }
 
 impl Settings {
@@ -49,15 +55,18 @@ impl Settings {
             rules: definition.fields.rules()?,
             is_held: definition.paused || is_backfilling,
             is_backfilling,
+            owner: definition.owner.clone(),
+            grants: definition.grants[..].into(),
+            withheld_before: definition.withheld_before,
         })
     }
 
     /// Refuses a consumer if the subscription has no use for one.
-    pub fn check_pulled(&self, name: &str) -> Result<(), Error> {
+    pub fn check_pulled(&self, name: &Owned) -> Result<(), Error> {
         self.rules.to.as_ref().map_or(Ok(()), |topic| {
             Err(Error::Conflict(format!(
                 "the subscription {} republishes its events, and has none to hand out; subscribe to `{topic}`",
-                units::quoted(name)
+                units::quoted(name.name())
             )))
         })
     }
@@ -109,7 +118,7 @@ pub(super) fn stored_progress(core: &Core, id: u64) -> Result<Progress, Error> {
 }
 
 impl Queue {
-    pub fn new(name: String, definition: &Definition) -> Result<Self, Error> {
+    pub fn new(name: Owned, definition: &Definition) -> Result<Self, Error> {
         let (arrivals, changed, front, usage) = Default::default();
         let settings = Mutex::new(Some(Settings::of(definition)?));
         Ok(Self { id: definition.id, name, arrivals, changed, settings, front, usage })

@@ -1,9 +1,12 @@
 //! Subscriptions that publish what they get on a topic, so that rules can feed one another. The broker
 //! is their one consumer, and acknowledges each event in the transaction that publishes it.
 
+use super::letters::{CYCLE, FORBIDDEN, copy_for, hop};
 use super::queue::Visit;
 use super::take::{Appetite, Handed, Taken};
+use crate::access::Quota;
 use crate::limits::{HOPS_MAX, IN_FLIGHT_MAX};
+use crate::tables::Owned;
 use crate::{Core, Error, Ticket, commit};
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -21,9 +24,11 @@ const TOGETHER_MAX: usize = 64;
 #[derive(Debug, Default)]
 pub(crate) struct Republishers {
     /// By id.
-    names: RwLock<HashMap<u64, Box<str>>>,
+    names: RwLock<HashMap<u64, Owned>>,
     /// Those that may have events.
     due: Mutex<BTreeSet<u64>>,
+    /// Those that wait for their owners' rates, and until when, on the steady clock.
+    resting: Mutex<Vec<(i64, u64)>>,
     /// The last that had a turn.
     last: Mutex<u64>,
     pub bell: commit::Bell,
@@ -31,9 +36,9 @@ pub(crate) struct Republishers {
 
 impl Republishers {
     /// `name` is that of the subscription if it republishes.
-    pub fn follow(&self, id: u64, name: Option<&str>) {
+    pub fn follow(&self, id: u64, name: Option<&Owned>) {
         match name {
-            Some(name) => drop(self.names.write().insert(id, name.into())),
+            Some(name) => drop(self.names.write().insert(id, name.clone())),
             None => drop(self.names.write().remove(&id)),
         }
         self.wake(name.map(|_| id));
@@ -74,6 +79,10 @@ pub(crate) fn work(core: &Core) -> Result<bool, Error> {
         return Ok(false);
     }
     let (mut ticket, mut again, mut outcome) = (Ticket::default(), Vec::new(), Ok(()));
+    let steady_us = core.clock.steady_us();
+    let rested: Vec<_> =
+        all.resting.lock().extract_if(.., |(until_us, _)| *until_us <= steady_us).collect();
+    all.due.lock().extend(rested.into_iter().map(|(_, id)| id));
     for id in all.take_due() {
         let Some(name) = all.names.read().get(&id).cloned() else { continue };
         let turn = core
@@ -104,35 +113,48 @@ impl Visit<'_> {
         for (lane, sequence) in self.front.flights.all().collect::<Vec<_>>() {
             self.bring_back(lane, sequence, 0)?;
         }
-        let Taken::Events(handed) = self.take(APPETITE)? else { return Ok(true) };
+        let (core, steady_us) = (self.core, self.steady_us);
+        let owner = core.access.owner(self.settings.owner.as_ref());
+        if let Some((_, wait)) = owner.debt(&[Quota::Rate, Quota::Bytes], || steady_us) {
+            let mut resting = core.durables.republishers.resting.lock();
+            resting.retain(|(_, id)| *id != self.queue.id);
+            resting.push((steady_us + wait.as_micros() as i64, self.queue.id));
+            return Ok(false);
+        } else if !owner.holds(&self.settings.grants) {
+            // It is woken once its row has been brought in line.
+            return Ok(false);
+        }
+        let most = owner.quotas.get(Quota::Rate).map_or(usize::MAX, |rate| rate as usize);
+        let (appetite, name) =
+            (Appetite { events: APPETITE.events.min(most), ..APPETITE }, &hop(&self.queue.name));
+        let Taken::Events(handed) = self.take(&owner, appetite)? else { return Ok(true) };
         let (mut batch, mut claims, mut has_travelled) = (Batch::default(), Vec::new(), false);
         for one @ Handed { entry, index, lane, deliveries } in &handed {
-            let (event, name) = (entry.batch.event(*index), &self.queue.name);
+            let event = entry.batch.event(*index);
             let trail = event.attributes.get(TRAIL);
             let hops = trail.into_iter().flat_map(|trail| trail.split('/'));
-            if hops.clone().any(|hop| hop == name) || hops.count() >= HOPS_MAX {
-                self.give_up(
-                    *lane,
-                    entry.sequence + *index as u64,
-                    *deliveries,
-                    super::letters::CYCLE,
-                )?;
-                continue;
-            }
-            let mut copy = super::letters::copy_for(&topic, entry, *index);
+            let is_cycle = hops.clone().any(|hop| hop == name) || hops.count() >= HOPS_MAX;
+            let mut copy = copy_for(&topic, entry, *index);
             let path = trail.map_or_else(|| name.clone(), |trail| format!("{trail}/{name}"));
             copy.attributes.set_text(TRAIL, &path);
             copy.attributes.set_text("republishedfrom", event.topic);
+            if is_cycle || !self.may_publish(&owner, &copy) {
+                let reason = if is_cycle { CYCLE } else { FORBIDDEN };
+                self.give_up(*lane, entry.sequence + *index as u64, *deliveries, reason)?;
+                continue;
+            }
             batch.push_trusted(copy.as_event());
             claims.push(one.claim(self.queue.id));
             has_travelled |= trail.is_some();
         }
+        owner.spend(Quota::Rate, handed.len() as u64, || steady_us);
+        owner.spend(Quota::Bytes, batch.records().len() as u64, || steady_us);
         // Paths that part and meet again would multiply an event. Remembering first hops too would
         // crowd out publishers' own keys.
         let notices = std::mem::take(&mut self.transaction.parts);
         match has_travelled {
-            true => self.transaction.add_published(batch, self.as_producer(), None),
-            false => self.transaction.add(batch, self.as_producer()),
+            true => self.transaction.add_published(batch, self.as_owner(&owner), None),
+            false => self.transaction.add(batch, self.as_owner(&owner)),
         }
         self.transaction.parts.extend(notices);
         self.acknowledge(&claims, None)?;

@@ -39,10 +39,12 @@ pub(super) enum Mark {
     Missed = 5,
     /// Their last delivery doesn't count toward giving them up.
     Spared = 6,
+    /// They were no longer within the grants.
+    Withheld = 7,
 }
 
 impl Mark {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Added,
         Self::Handed,
         Self::Acknowledged,
@@ -50,6 +52,7 @@ impl Mark {
         Self::Expired,
         Self::Missed,
         Self::Spared,
+        Self::Withheld,
     ];
 }
 

@@ -1,7 +1,7 @@
 //! What a subscription's pattern made of one event.
 
 use super::why::{Fate, Verdict, first_reason};
-use crate::{Core, Error, patterns, units};
+use crate::{Broker, Error, patterns, units};
 use tidings_event::View;
 use tidings_filter::Truth;
 use tidings_filter::explain::explain;
@@ -35,13 +35,14 @@ pub(super) fn sighting(
 }
 
 pub(super) fn verdict(
-    core: &Core,
+    broker: &Broker,
     name: &str,
     rule: &Rule,
     sighting: &[u8],
 ) -> Result<Verdict, Error> {
-    let keys = patterns::standings(core, name, &rule.keys_in(sighting))?;
-    if let Some(turn_us) = rule.turn_us(sighting).filter(|turn_us| *turn_us >= core.now_us()) {
+    let keys = patterns::standings(broker, name, &rule.keys_in(sighting))?;
+    if let Some(turn_us) = rule.turn_us(sighting).filter(|turn_us| *turn_us >= broker.core.now_us())
+    {
         let detail = format!(
             "the pattern holds it until {}, in case earlier events are still to come",
             units::time_text(turn_us)

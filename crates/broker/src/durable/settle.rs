@@ -51,11 +51,17 @@ impl Broker {
         receipts: &[impl AsRef<str>],
         outputs: Option<Batch>,
     ) -> Result<Pending<Acknowledged>, Error> {
-        let queue = self.core.durables.open(&self.core, name)?;
+        let queue = self.core.durables.open(&self.core, &self.owned(name)?)?;
         let claims = self.claims(queue.id, receipts)?;
         if outputs.is_some() && claims.is_empty() {
             return Err(Error::Request("`publish` needs at least one receipt to go with".into()));
         }
+        // The backlog doesn't refuse these, since this is how it is worked off.
+        if let Some(outputs) = &outputs {
+            self.check_events(outputs)?;
+            self.spend(outputs.len(), outputs.records().len())?;
+        }
+        let outputs = outputs.zip(Some(self.sender(None)?));
         let (answer, staged) =
             queue.visit(&self.core)?.run(true, |visit| visit.acknowledge(&claims, outputs))?;
         let answer = Acknowledged { duplicates: staged.published.duplicates, ..answer };
@@ -73,7 +79,7 @@ impl Broker {
         if how.give_up && how.delay.is_some() {
             return Err(Error::Request("give `delay` or `give_up`, not both".into()));
         }
-        let queue = self.core.durables.open(&self.core, name)?;
+        let queue = self.core.durables.open(&self.core, &self.owned(name)?)?;
         let claims = self.claims(queue.id, receipts)?;
         let work =
             |visit: &mut Visit<'_>| visit.give_back(&claims, (!how.give_up).then_some(delay_us));
@@ -95,10 +101,9 @@ impl Broker {
                 .claim
                 .filter(|claim| claim.subscription == subscription);
             claim.ok_or_else(|| {
-                Error::Receipt(format!(
-                    "the receipt {} is not from this subscription; send it to the one that gave it",
-                    units::quoted(text)
-                ))
+                let detail =
+                    "a receipt is not from this subscription; send it to the one that gave it";
+                Error::Receipt(detail.into())
             })
         };
         let mut claims =
@@ -142,15 +147,15 @@ impl Visit<'_> {
     pub(super) fn acknowledge(
         &mut self,
         claims: &[Claim],
-        outputs: Option<Batch>,
+        outputs: Option<(Batch, Sender)>,
     ) -> Result<Acknowledged, Error> {
         self.touch();
         let standings = self.standings(claims)?;
         let is_pending =
             |standing: &Standing| matches!(standing, Standing::Known | Standing::Ahead(_));
         let acknowledged = standings.iter().filter(|standing| is_pending(standing)).count();
-        let published = outputs.as_ref().map(Batch::len);
-        if let Some(outputs) = outputs {
+        let published = outputs.as_ref().map(|(batch, _)| batch.len());
+        if let Some((outputs, Sender { publisher, .. })) = outputs {
             if standings.iter().all(|standing| *standing == Standing::Acknowledged) {
                 return Ok(Acknowledged {
                     published: Some(0),
@@ -165,7 +170,11 @@ impl Visit<'_> {
                     claims.len()
                 )));
             }
-            self.transaction.add_published(outputs, self.as_producer(), None);
+            self.transaction.add_published(
+                outputs,
+                Sender { publisher, ..self.as_producer() },
+                None,
+            );
         }
         for (claim, _) in claims.iter().zip(standings).filter(|(_, standing)| is_pending(standing))
         {
@@ -302,6 +311,7 @@ impl Visit<'_> {
             Mark::Acknowledged => (&mut progress.acknowledged, Some("acknowledged")),
             Mark::GivenUp => (&mut progress.given_up, Some("given_up")),
             Mark::Expired => (&mut progress.expired, Some("expired")),
+            Mark::Withheld => (&mut progress.withheld, None),
             _ => (&mut progress.missed, None),
         };
         *total += 1;

@@ -4,8 +4,8 @@ use super::fields::{Definition, Progress};
 use super::queue::stored_progress;
 use super::row::{self, LANES, RowKey};
 use super::{SubscriptionFields, missing, stored};
-use crate::tables::{self, Listing, QUEUES, SUBSCRIPTIONS};
-use crate::{Broker, Error, patterns, units};
+use crate::tables::{self, Listing, Owned, QUEUES, SUBSCRIPTIONS};
+use crate::{Broker, Core, Error, patterns, units};
 use serde::Serialize;
 use tidings_pattern::Totals;
 
@@ -13,6 +13,9 @@ use tidings_pattern::Totals;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Subscription {
     pub name: String,
+    /// Unless that is the operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     #[serde(flatten)]
     pub fields: SubscriptionFields,
     pub created: String,
@@ -25,13 +28,47 @@ pub struct Subscription {
     pub expired: u64,
     pub missed: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<Totals>,
+}
+
+/// The events that a subscription has pending, and those that would be if they had not gone. The rows
+/// are counted afresh, so that no counter has to be kept right at every publish.
+fn count(core: &Core, id: u64, progress: &Progress) -> Result<(u64, u64), Error> {
+    let (floors, mut pending, mut gone) = (core.log.floors(), 0, 0);
+    for (lane, start) in (0..LANES as u8).zip(progress.floors) {
+        let first = RowKey::of(id, lane, start);
+        for rows in tables::pages(
+            &*core.tables,
+            QUEUES,
+            first.bytes().into(),
+            Some(first.lane_end().into()),
+        ) {
+            for (key, marks) in rows? {
+                let key = RowKey::read(&key).ok_or_else(|| tables::malformed(QUEUES))?;
+                for record in row::decode(key, &marks)?
+                    .iter()
+                    .filter(|one| one.is_pending() && one.sequence >= start)
+                {
+                    let is_gone = floors.is_gone(record.channel, record.sequence);
+                    *(if is_gone { &mut gone } else { &mut pending }) += 1;
+                }
+            }
+        }
+    }
+    Ok((pending, gone))
+}
+
+pub(crate) fn pending(core: &Core, id: u64) -> Result<u64, Error> {
+    Ok(count(core, id, &stored_progress(core, id)?)?.0)
 }
 
 impl Broker {
     pub fn subscription(&self, name: &str) -> Result<Subscription, Error> {
+        let name = &self.owned(name)?;
         let definition = stored(&self.core, name)?.ok_or_else(|| missing(name))?;
-        self.describe_all(vec![(name.into(), definition)])?.pop().ok_or_else(|| missing(name))
+        self.describe_all(vec![(name.clone(), definition)])?.pop().ok_or_else(|| missing(name))
     }
 
     /// By name.
@@ -40,16 +77,35 @@ impl Broker {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Listing<Subscription>, Error> {
+        self.list_subscriptions(Some(self.owner()?), after, limit)
+    }
+
+    /// By owner, and then by name.
+    pub fn all_subscriptions(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing<Subscription>, Error> {
+        self.administrator("listing every owner's subscriptions")?;
+        self.list_subscriptions(None, after, limit)
+    }
+
+    fn list_subscriptions(
+        &self,
+        owner: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing<Subscription>, Error> {
         let read = |name, value: &[u8]| Ok((name, tables::decode(SUBSCRIPTIONS, value)?));
         let Listing { items, next } =
-            tables::list(&*self.core.tables, SUBSCRIPTIONS, after, limit, read)?;
+            tables::list(&*self.core.tables, SUBSCRIPTIONS, owner, after, limit, read)?;
         Ok(Listing { items: self.describe_all(items)?, next })
     }
 
-    fn describe_all(&self, all: Vec<(String, Definition)>) -> Result<Vec<Subscription>, Error> {
+    fn describe_all(&self, all: Vec<(Owned, Definition)>) -> Result<Vec<Subscription>, Error> {
         let ids = all.iter().filter(|(_, it)| it.course.is_some()).map(|(_, it)| it.id);
         let totals = patterns::totals(&self.core, &ids.collect::<Vec<_>>())?;
-        let describe = |(name, it): (String, Definition)| {
+        let describe = |(name, it): (Owned, Definition)| {
             self.describe_subscription(name, totals.get(&it.id).copied(), it)
         };
         all.into_iter().map(describe).collect()
@@ -57,7 +113,7 @@ impl Broker {
 
     fn describe_subscription(
         &self,
-        name: String,
+        name: Owned,
         pattern: Option<Totals>,
         definition: Definition,
     ) -> Result<Subscription, Error> {
@@ -66,36 +122,15 @@ impl Broker {
         queue.iter().for_each(|queue| queue.wait_until_written(core));
         let (in_flight, consumers) =
             queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
-        let Progress { floors: starts, acknowledged, given_up, expired, mut missed, .. } =
+        let progress @ Progress { acknowledged, given_up, expired, withheld, .. } =
             stored_progress(core, id)?;
-        // The rows are counted afresh, so that no counter has to be kept right at every publish.
-        let (floors, mut pending) = (core.log.floors(), 0);
-        for (lane, start) in (0..LANES as u8).zip(starts) {
-            let first = RowKey::of(id, lane, start);
-            for rows in tables::pages(
-                &*core.tables,
-                QUEUES,
-                first.bytes().into(),
-                Some(first.lane_end().into()),
-            ) {
-                for (key, marks) in rows? {
-                    let key = RowKey::read(&key).ok_or_else(|| tables::malformed(QUEUES))?;
-                    for record in row::decode(key, &marks)?
-                        .iter()
-                        .filter(|one| one.is_pending() && one.sequence >= start)
-                    {
-                        *(if floors.is_gone(record.channel, record.sequence) {
-                            &mut missed
-                        } else {
-                            &mut pending
-                        }) += 1;
-                    }
-                }
-            }
-        }
+        let (pending, gone) = count(core, id, &progress)?;
+        let (missed, withheld) = (progress.missed + gone, (withheld > 0).then_some(withheld));
         let (fields, created) = (fields.filled(), units::time_text(created_us));
         Ok(Subscription {
-            name,
+            name: name.name().into(),
+            owner: name.owner().map(String::from),
+            withheld,
             fields,
             created,
             paused,

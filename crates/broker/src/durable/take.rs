@@ -5,9 +5,10 @@ use super::lane::{Flight, Item, Rank};
 use super::queue::Visit;
 use super::row::{self, LANES, Mark, NOTICES, RowKey, SPAN};
 use crate::Error;
+use crate::access::{Principal, Sight};
 use crate::gap::{self, Gap};
 use crate::limits::{DEADLINES_AHEAD_MAX, IN_FLIGHT_MAX, KEYS_AHEAD_MAX};
-use crate::log::Reader;
+use crate::log::{FIRINGS, Reader};
 use crate::receipt::Claim;
 use crate::tables::{self, QUEUES};
 use std::ops::Bound;
@@ -60,6 +61,22 @@ enum Next {
     None,
 }
 
+/// Of an event in a queue, for one who holds the grants that the subscription has run under.
+pub(super) fn sight(
+    reader: &Principal,
+    withheld_before: u64,
+    lane: u8,
+    entry: &Entry,
+    index: usize,
+) -> Sight<Entry> {
+    match entry.terms.channel {
+        _ if lane == NOTICES => Sight::Whole,
+        FIRINGS if entry.sequence < withheld_before => Sight::Nothing,
+        FIRINGS => Sight::Whole,
+        _ => reader.see_in(entry, index),
+    }
+}
+
 struct Search<'a> {
     consumer: u64,
     effort: usize,
@@ -68,7 +85,9 @@ struct Search<'a> {
 }
 
 impl<'a> Visit<'a> {
-    pub fn take(&mut self, appetite: Appetite) -> Result<Taken, Error> {
+    /// Each event is checked against the reader's grants as they are now.
+    pub fn take(&mut self, reader: &Principal, appetite: Appetite) -> Result<Taken, Error> {
+        super::check_reader(reader, &self.queue.name, &self.settings.grants)?;
         self.touch();
         self.bring_back_overdue()?;
         let (flights, consumer) = (&self.front.flights, appetite.consumer);
@@ -78,8 +97,12 @@ impl<'a> Visit<'a> {
         if self.settings.is_held || most == 0 {
             return Ok(Taken::Events(Vec::new()));
         }
-        let (reader, document) = (Reader::new(&self.core.log), Document::default());
-        let mut search = Search { consumer, effort: 0, reader, document };
+        let mut search = Search {
+            consumer,
+            effort: 0,
+            reader: Reader::new(&self.core.log),
+            document: Document::default(),
+        };
         let (mut handed, mut bytes, mut next) = (Vec::new(), 0, [Next::After(None); LANES]);
         while handed.len() < most && bytes < appetite.bytes {
             for (lane, next) in (0..).zip(&mut next) {
@@ -109,11 +132,31 @@ impl<'a> Visit<'a> {
                 search.effort += 1;
                 continue;
             };
+            let Some((entry, index)) = self.as_seen(reader, lane, entry, index) else {
+                self.settle(lane, sequence, Mark::Withheld)?;
+                search.effort += 1;
+                continue;
+            };
             bytes += entry.batch.record(index).len();
             let deliveries = self.hand_out(lane, sequence, consumer);
-            handed.push(Handed { entry: Arc::clone(entry), index, lane, deliveries });
+            handed.push(Handed { entry, index, lane, deliveries });
         }
         Ok(Taken::Events(handed))
+    }
+
+    /// As much of a queued event as a principal may see, if that is any.
+    pub fn as_seen(
+        &self,
+        reader: &Principal,
+        lane: u8,
+        entry: &Arc<Entry>,
+        index: usize,
+    ) -> Option<(Arc<Entry>, usize)> {
+        match sight(reader, self.settings.withheld_before, lane, entry, index) {
+            Sight::Nothing => None,
+            Sight::Whole => Some((Arc::clone(entry), index)),
+            Sight::Part(part) => Some((Arc::new(part), 0)),
+        }
     }
 
     /// Gives the number of this delivery.
@@ -138,14 +181,22 @@ impl<'a> Visit<'a> {
     fn tell_of_gaps(&mut self) -> bool {
         let progress = &mut self.front.progress;
         let totals = (progress.expired, progress.missed);
-        if self.refusal.is_some() || progress.told == totals {
+        if self.refusal.is_some()
+            || progress.told == totals && progress.told_withheld == progress.withheld
+        {
             return false;
         }
         let told = std::mem::replace(&mut progress.told, totals);
         let (expired, missed) = (totals.0 - told.0, totals.1 - told.1);
         self.core.metrics.expired.inc_by(expired);
         self.core.metrics.missed.inc_by(missed);
-        let gaps = [(missed, Gap::Missed(missed)), (expired, Gap::Expired(expired))];
+        let withheld =
+            progress.withheld - std::mem::replace(&mut progress.told_withheld, progress.withheld);
+        let gaps = [
+            (missed, Gap::Missed(missed)),
+            (expired, Gap::Expired(expired)),
+            (withheld, Gap::Withheld(withheld)),
+        ];
         gaps.into_iter().filter(|(count, _)| *count > 0).for_each(|(_, gap)| self.queue_gap(gap));
         true
     }

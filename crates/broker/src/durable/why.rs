@@ -2,15 +2,17 @@
 
 use super::fields::Definition;
 use super::row::{self, Mark, NOTICES, Record, RowKey};
-use super::{missing, seen, stored};
+use super::{missing, seen, stored, take};
+use crate::access::{Principal, Sight};
 use crate::log::FIRINGS;
-use crate::{Broker, Core, Error, Events, Selection, Standing, commit, feedback, units};
+use crate::parcel::recut;
+use crate::{Broker, Core, Error, Events, Selection, Standing, commit, feedback, state, units};
 use serde::Serialize;
 use std::sync::Arc;
-use tidings_event::View;
 use tidings_event::body::Document;
-use tidings_filter::Truth;
+use tidings_event::{Batch, View};
 use tidings_filter::explain::{Explanation, explain};
+use tidings_filter::{Expr, Truth};
 use tidings_store::{Entry, Sieve};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -27,6 +29,7 @@ pub enum Fate {
     Own,
     Seen,
     NotMatched,
+    Withheld,
     Scheduled,
 }
 
@@ -85,8 +88,10 @@ fn places_of(entry: &Entry, id: &str) -> Vec<usize> {
 }
 
 /// Several events can have one id, as a dead letter has. The latest that concerns the subscription wins.
+/// One that the reader may not see is not found, unless it was once queued for the subscription.
 fn search(
     core: &Core,
+    reader: &Principal,
     subscription: u64,
     selection: &Selection,
     id: &str,
@@ -108,7 +113,8 @@ fn search(
                     if queued.is_some() { 2 } else { u8::from(selection.topic.matches(topic)) };
                 // Feedback is for its publisher alone, and a firing for its subscription.
                 let is_secret = concern == 0 && topic.starts_with(feedback::ROOT)
-                    || concern < 2 && entry.terms.channel == FIRINGS;
+                    || concern < 2 && entry.terms.channel == FIRINGS
+                    || concern < 2 && matches!(reader.see_in(&entry, index), Sight::Nothing);
                 if !is_secret && best.as_ref().is_none_or(|(most, _)| concern >= *most) {
                     best = Some((concern, Found { entry: Arc::clone(&entry), index, queued }));
                 }
@@ -124,8 +130,10 @@ impl Broker {
         let core = &*self.core;
         // The marks that nobody has waited for tell of deliveries.
         commit::flush(core);
-        let definition = stored(core, name)?.ok_or_else(|| missing(name))?;
-        let selection = definition.fields.selection()?;
+        let (reader, owned) = (self.principal()?, &self.owned(name)?);
+        let definition = stored(core, owned)?.ok_or_else(|| missing(owned))?;
+        super::check_reader(reader, owned, &definition.grants)?;
+        let gated = definition.gated(core)?.selection;
         if let Ok(scheduled) = self.scheduled(id) {
             let detail = format!("it is not published yet, and is due at {}", scheduled.due);
             return Ok(Verdict {
@@ -133,19 +141,42 @@ impl Broker {
                 ..Verdict::new(Fate::Scheduled, detail)
             });
         }
-        let Found { entry, index, queued } = search(core, definition.id, &selection, id)?.ok_or_else(|| {
+        let Found { entry, index, queued } = search(core, reader, definition.id, gated.asked(), id)?.ok_or_else(|| {
             Error::NotFound(format!(
                 "no kept event has the id {}; it was never published, or its channel has dropped it",
                 units::quoted(id)
             ))
         })?;
+        let lane = queued.map_or(0, |(lane, _)| lane);
+        let seen = match take::sight(reader, definition.withheld_before, lane, &entry, index) {
+            Sight::Nothing => return Ok(withheld()),
+            Sight::Whole => recut(&entry, index, Batch::of(entry.batch.event(index))),
+            Sight::Part(part) => part,
+        };
         let mut verdict = match queued {
             Some((lane, record)) => of_queued(core, &definition, &entry, lane, record),
-            None => of_passed_over(core, (name, &definition), &selection, &entry, index)?,
+            None if is_outside(&gated, &entry, index) => withheld(),
+            None => of_passed_over(self, (name, &definition), &gated, &seen)?,
         };
-        verdict.event.push_one(&entry, index);
+        verdict.event.push(seen);
         Ok(verdict)
     }
+}
+
+fn withheld() -> Verdict {
+    Verdict::new(Fate::Withheld, "it is not within the grants that the subscription's owner has")
+}
+
+/// Whether an event is on the subscription's topic, and its gate keeps it out.
+fn is_outside(gated: &Selection, entry: &Entry, index: usize) -> bool {
+    let (event, mut document) = (entry.batch.event(index), Document::default());
+    gated.gate().is_some_and(|gate| {
+        let view =
+            View::new(event, Some(entry.stamp().offset(index as u64)), document.read(&event, None));
+        let is_inside =
+            gated.topic.matches(event.topic) && gate.guard(&Expr::everything()).matches(&view);
+        gate.asked.topic.matches(event.topic) && !is_inside
+    })
 }
 
 fn of_queued(
@@ -173,6 +204,11 @@ fn of_queued(
         (Mark::GivenUp, _) => {
             (Fate::GivenUp, format!("it was given up at {at}, after {count}"), Some(at))
         }
+        (Mark::Withheld, _) => (
+            Fate::Withheld,
+            format!("it was withheld at {at}, since it was no longer within the grants"),
+            Some(at),
+        ),
         _ if is_in_flight => (
             Fate::InFlight,
             format!("it was delivered at {at}, and is not acknowledged yet"),
@@ -205,22 +241,22 @@ pub(super) fn first_reason(explanation: &Explanation) -> Option<&str> {
     Some(&*explanation.reason).filter(|reason| !reason.is_empty()).or(failed)
 }
 
+/// `entry` has the one event, as far as the caller may see it.
 fn of_passed_over(
-    core: &Core,
+    broker: &Broker,
     (name, definition): (&str, &Definition),
-    selection: &Selection,
+    gated: &Selection,
     entry: &Entry,
-    index: usize,
 ) -> Result<Verdict, Error> {
-    let (event, stamp, topic) =
-        (entry.batch.event(index), entry.stamp().offset(index as u64), &selection.topic);
+    let (core, selection) = (&*broker.core, gated.asked());
+    let (event, stamp, topic) = (entry.batch.event(0), entry.stamp(), &selection.topic);
     if !topic.matches(event.topic) {
         let detail = format!("its topic is `{}`, which `{topic}` doesn't select", event.topic);
         return Ok(Verdict::new(Fate::OtherTopic, detail));
     }
+    let states = state::Lens(Arc::clone(&core.states), broker.principal()?.identity.clone());
     let mut document = Document::default();
-    let view =
-        View::new(event, Some(stamp), document.read(&event, None)).with_states(&*core.states);
+    let view = View::new(event, Some(stamp), document.read(&event, None)).with_states(&states);
     let is_own = entry.terms.producer == Some(definition.id);
     let own =
         || Verdict::new(Fate::Own, "the subscription published it itself, and so doesn't get it");
@@ -235,7 +271,7 @@ fn of_passed_over(
                 Fate::Earlier,
                 "it came before the subscription had this pattern; rewind the subscription to show it",
             )),
-            false => seen::verdict(core, name, rule, &sighting),
+            false => seen::verdict(broker, name, rule, &sighting),
         };
     }
     let explanation = explain(&selection.filter, &view);

@@ -63,13 +63,20 @@ pub(crate) fn totals(core: &Core, ids: &[u64]) -> Result<HashMap<u64, Totals>, E
         .collect())
 }
 
+/// The desk, once the pattern of the caller's subscription has caught up, and the subscription's id.
+fn desk_of<'a>(broker: &'a Broker, name: &str) -> Result<(MutexGuard<'a, Desk>, u64), Error> {
+    let id = durable::id_of_readable(broker, name)?;
+    let desk = caught_up(&broker.core, &[id])?;
+    // It may have been put again meanwhile, by a token with other claims.
+    durable::id_of_readable(broker, name).map(|_| (desk, id))
+}
+
 fn ask<T>(
-    core: &Core,
+    broker: &Broker,
     name: &str,
     question: impl FnOnce(&mut Runner) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let id = durable::id_named(core, name)?;
-    let mut desk = caught_up(core, &[id])?;
+    let (mut desk, id) = desk_of(broker, name)?;
     let runner = desk.touch(Owner::Durable(id)).ok_or_else(|| no_pattern(name))?;
     runner.composer.room_bytes = SHOWN_BYTES_MAX;
     question(runner)
@@ -82,8 +89,8 @@ fn no_pattern(name: &str) -> Error {
     ))
 }
 
-pub(crate) fn standings(core: &Core, name: &str, keys: &[Key]) -> Result<Vec<Standing>, Error> {
-    ask(core, name, |Runner { run, composer, .. }| {
+pub(crate) fn standings(broker: &Broker, name: &str, keys: &[Key]) -> Result<Vec<Standing>, Error> {
+    ask(broker, name, |Runner { run, composer, .. }| {
         Ok(keys.iter().map(|key| run.standing(key, composer)).collect())
     })
 }
@@ -98,7 +105,7 @@ fn read_keys(rule: &Rule, values: &[Value]) -> Result<Vec<Key>, Error> {
 impl Broker {
     /// Where a pattern stands for a key, which is JSON or bare text. With no `BY` there is none.
     pub fn standing(&self, name: &str, key: Option<&str>) -> Result<Standing, Error> {
-        ask(&self.core, name, |Runner { run, composer, .. }| {
+        ask(self, name, |Runner { run, composer, .. }| {
             let key = run.rule().key_of_text(key.unwrap_or("{}")).map_err(Error::Request)?;
             Ok(run.standing(&key, composer))
         })
@@ -115,7 +122,7 @@ impl Broker {
         let from = after
             .map_or(Ok(0), str::parse)
             .map_err(|_| Error::Request("`after` must be the `next` of the page before".into()))?;
-        ask(&self.core, name, |Runner { run, composer, .. }| {
+        ask(self, name, |Runner { run, composer, .. }| {
             let (items, next) = run.alerts(from, limit, composer);
             Ok(Listing { items, next: next.map(|place| place.to_string()) })
         })
@@ -129,8 +136,7 @@ impl Broker {
                 "`keys` has more than the limit of {EXPECTED_MAX}"
             )));
         }
-        let id = durable::id_named(core, name)?;
-        let mut desk = caught_up(core, &[id])?;
+        let (mut desk, id) = desk_of(self, name)?;
         let generation = desk.ledger.generation;
         core.commit.lock().check_writable(generation)?;
         let runner = desk.touch(Owner::Durable(id)).ok_or_else(|| no_pattern(name))?;

@@ -38,6 +38,11 @@ impl Course {
         Self { sequence, start_us: now_us, born_us: now_us, ..Self::default() }
     }
 
+    /// As a durable subscription's, if there is a number for it.
+    pub fn numbered(self, number: Option<u64>) -> Option<Box<Self>> {
+        number.map(|number| Box::new(Self { number, lineage: number, ..self }))
+    }
+
     /// `None` if it is to start now. The gap is for events that have gone already.
     pub fn past(
         core: &Core,

@@ -130,6 +130,20 @@ impl Desk {
         }
     }
 
+    /// Puts runners' steps in the index again, as their gates now are.
+    pub fn rehook(&mut self, core: &Core, owners: &[Owner]) {
+        for some in owners.chunks(TOGETHER_MAX) {
+            core.index.change(|editor| {
+                for number in some.iter().filter_map(|owner| self.numbers.get(owner)) {
+                    let Some(runner) = self.runners.get_mut(number) else { continue };
+                    runner.hooks.remove(editor);
+                    runner.hooks =
+                        Hooks::set(editor, *number, &runner.selection, runner.run.rule());
+                }
+            });
+        }
+    }
+
     pub fn dismiss(&mut self, core: &Core, owners: &[Owner]) {
         for some in owners.chunks(TOGETHER_MAX) {
             let numbers = some.iter().filter_map(|owner| self.numbers.remove(owner));

@@ -11,7 +11,7 @@ use super::desk::{Desk, Round};
 use super::runner::{Runner, Sink};
 use crate::gap;
 use crate::limits::FIRED_BODIES_BYTES_MAX;
-use crate::tables::{self, COUNTERS, JOURNALS};
+use crate::tables::{self, COUNTERS, JOURNALS, Owned};
 use crate::transaction::Transaction;
 use crate::{Core, Selection, Ticket, commit};
 use serde::{Deserialize, Serialize};
@@ -43,7 +43,7 @@ pub(super) const BOOKMARK: &[u8] = b"patterns";
 #[derive(Debug)]
 pub(crate) struct Brief {
     pub id: u64,
-    pub name: Box<str>,
+    pub name: Owned,
     pub created_us: i64,
     pub course: Course,
     pub selection: Selection,
@@ -53,7 +53,7 @@ pub(crate) struct Brief {
 #[derive(Debug, Default)]
 pub(super) struct Keeping {
     pub id: u64,
-    pub name: Box<str>,
+    pub name: Owned,
     pub journal: Journal,
     /// The first sequence that has changed it since it was saved.
     pub unsaved_from: Option<u64>,

@@ -98,12 +98,14 @@ pub(crate) fn follow(core: &Core, changed: Vec<(u64, Kind)>) -> Result<(), Error
     }
     // The old patterns have their last events.
     let mut outcome = desk.round(core);
-    let (mut ended, mut begun) = (Vec::new(), Vec::new());
+    let (mut ended, mut begun, mut regated) = (Vec::new(), Vec::new(), Vec::new());
     for (id, kind) in changed {
         let is_removed = matches!(kind, Kind::Removed);
         let brief = if let Kind::Pattern(brief) = kind { Some(*brief) } else { None };
         match (desk.touch(Owner::Durable(id)), brief) {
             (Some(runner), Some(brief)) if runner.course.number == brief.course.number => {
+                let is_gated = runner.selection.gate().or(brief.selection.gate()).is_some();
+                regated.extend(is_gated.then_some(Owner::Durable(id)));
                 runner.take_options(core, brief.selection);
             }
             (old, brief) => {
@@ -120,6 +122,7 @@ pub(crate) fn follow(core: &Core, changed: Vec<(u64, Kind)>) -> Result<(), Error
             }
         }
     }
+    desk.rehook(core, &regated);
     outcome = outcome.and(desk.round(core));
     desk.dismiss(core, &ended);
     desk.seat(core, begun);

@@ -52,7 +52,7 @@ impl Desk {
         for (course, (number, runner, saved)) in by_course {
             if let (Saved::Malformed, Sink::Kept(keeping)) = (saved, &mut runner.sink) {
                 tracing::error!(
-                    subscription = keeping.name,
+                    subscription = keeping.name.name(),
                     "can't read a pattern's partial matches"
                 );
                 let pages = std::mem::take(&mut keeping.journal).pages;

@@ -6,13 +6,15 @@ use super::inbox::Present;
 use super::kept::Keeping;
 use super::live::Sending;
 use super::spot::Hooks;
+use crate::access::{Principal, Sight};
 use crate::gap::{self, Gap};
 use crate::limits::FIRINGS_TOGETHER_MAX;
 use crate::publish::Key;
 use crate::session::presence::Cause;
-use crate::{Core, Selection};
+use crate::{Core, Selection, state};
 use serde_json::Value;
 use std::sync::Arc;
+use tidings_event::Stamp;
 use tidings_pattern::{Composer, Rule, Run};
 use tidings_store::Entry;
 
@@ -49,6 +51,8 @@ pub(super) struct Runner {
     pub effort: usize,
     /// Still to be told.
     pub gaps: Vec<Gap>,
+    /// Its owner, if a grant hides fields. The events that it holds are then cut as they come.
+    reader: Option<Arc<Principal>>,
     seed: u64,
     /// The end of the last outage that it has made up for.
     resumed_us: i64,
@@ -63,6 +67,11 @@ pub(super) enum Sink {
     Kept(Keeping),
 }
 
+fn reader(core: &Core, selection: &Selection) -> Option<Arc<Principal>> {
+    let owner = core.access.principal(selection.gate()?.identity.text());
+    owner.hides_fields().then_some(owner)
+}
+
 impl Runner {
     /// `identity` is what the ids of its firings depend on, beside their causes and times.
     pub fn new(
@@ -74,11 +83,12 @@ impl Runner {
     ) -> Box<Self> {
         let digest = Key::of(&[identity]);
         let seed = u128::from_le_bytes(digest.0) as u64;
-        let name = if let Sink::Kept(keeping) = &sink { Some(&*keeping.name) } else { None };
+        let name = if let Sink::Kept(keeping) = &sink { Some(keeping.name.name()) } else { None };
         let topic = Some(selection.fixed_prefix().0).filter(|prefix| !prefix.is_empty());
         let topic = topic.as_deref().unwrap_or(tidings_pattern::CLOCK_TOPIC);
         let composer = Composer::new(&rule, name, topic, &core.run.origin.position_prefix);
-        let mut run = Run::new(Arc::clone(&rule), seed, Some(core.states.clone()));
+        let mut run =
+            Run::new(Arc::clone(&rule), seed, Some(state::for_selection(core, &selection)));
         if let Sink::Kept(keeping) = &sink {
             keeping.journal.open(&mut run);
         }
@@ -86,6 +96,7 @@ impl Runner {
         Box::new(Self {
             run,
             composer,
+            reader: reader(core, &selection),
             selection,
             sink,
             hooks: Hooks::default(),
@@ -105,7 +116,11 @@ impl Runner {
 
     /// Forgets all that it has seen, and has no key until its run is started.
     pub fn clear(&mut self, core: &Core) {
-        self.run = Run::new(Arc::clone(self.run.rule()), self.seed, Some(core.states.clone()));
+        self.run = Run::new(
+            Arc::clone(self.run.rule()),
+            self.seed,
+            Some(state::for_selection(core, &self.selection)),
+        );
         (self.owed_us, self.resumed_us) = (i64::MIN, self.course.born_us);
         self.gaps.clear();
     }
@@ -117,14 +132,15 @@ impl Runner {
         }
     }
 
-    /// Puts in force a selection that differs only in its spelling or in the pattern's options.
+    /// Puts in force a selection that differs only in its spelling, in the pattern's options or in its
+    /// gate. The desk has yet to put its steps in the index.
     pub fn take_options(&mut self, core: &Core, selection: Selection) {
         let Some(rule) = selection.rule().cloned() else { return };
         if rule.options != self.run.rule().options || selection.text() != self.selection.text() {
             self.run.start(rule, core.now_us());
-            self.selection = selection;
             self.note_change(core.log.released());
         }
+        (self.reader, self.selection) = (reader(core, &selection), selection);
     }
 
     /// Notes that its run may have changed, by the event with this sequence or just before it.
@@ -175,7 +191,19 @@ impl Runner {
             return false;
         }
         self.note_change(stamp.sequence);
-        self.run.see(entry.arrival_us, entry.batch.event(index), stamp, seen);
+        let event = entry.batch.event(index);
+        match self.reader.as_ref().map_or(Sight::Whole, |reader| reader.see(&event, stamp)) {
+            Sight::Nothing => {}
+            Sight::Whole => self.run.see(entry.arrival_us, event, stamp, seen),
+            Sight::Part(part) => {
+                self.run.see(
+                    entry.arrival_us,
+                    part.as_event(),
+                    Stamp { publisher: None, ..stamp },
+                    seen,
+                );
+            }
+        }
         if self.is_crowded() {
             self.pass_on(round, stamp.sequence + 1);
         }

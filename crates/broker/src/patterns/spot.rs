@@ -41,7 +41,8 @@ impl Hooks {
         let base = STEP | number << NUMBER_SHIFT | if rule.reads_body() { READS_BODY } else { 0 };
         let terms = rule.filters().map(|(watch, filter)| {
             let member = base | u64::from(watch);
-            (editor.insert(&selection.topic, filter, member), member)
+            let guarded = selection.gate().map(|gate| gate.guard(filter));
+            (editor.insert(&selection.topic, guarded.as_ref().unwrap_or(filter), member), member)
         });
         let terms = terms.collect();
         Self { terms, fields: rule.fields().into_iter().map(|path| editor.hold(path)).collect() }

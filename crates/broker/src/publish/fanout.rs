@@ -132,9 +132,14 @@ impl Fanout {
             clear(hits, KEPT_MAX);
             self.shares.push((slot, range, std::mem::take(unlisted)));
         }
-        if !latest_runs.is_empty() {
-            latest_runs.clear();
-            latest_runs.shrink_to(KEPT_MAX);
+        let needs_sorting = !latest_runs.is_empty();
+        latest_runs.clear();
+        latest_runs.shrink_to(KEPT_MAX);
+        if runs.len() > DURABLE_RUNS_MAX {
+            clear(runs, KEPT_MAX);
+            let (what, unit) = ("the batch", "matches of durable subscriptions");
+            return Err(Invalid::TooLarge { what, limit: DURABLE_RUNS_MAX, unit });
+        } else if needs_sorting {
             runs[first_run..].sort_by_key(|run| run.subscription);
         }
         if let Some(subscription) = part.terms.producer.filter(|_| part.is_for_producer) {
@@ -142,10 +147,6 @@ impl Fanout {
             runs.push(DurableRun { subscription, lane, places: 0..count });
         }
         self.parts.push((first_share..self.shares.len(), first_run..runs.len(), sightings));
-        if runs.len() > DURABLE_RUNS_MAX {
-            let (what, unit) = ("the batch", "matches of durable subscriptions");
-            return Err(Invalid::TooLarge { what, limit: DURABLE_RUNS_MAX, unit });
-        }
         Ok(())
     }
 

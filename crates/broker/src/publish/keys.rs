@@ -1,7 +1,8 @@
-//! What makes a publish a repeat: its idempotency key, or an event's source and id, on one topic.
+//! What makes a publish a repeat: its idempotency key, or an event's source and id, on one topic and
+//! from one principal.
 
 use super::memory::{Answer, KeyMemory, Spot};
-use super::{Part, Published};
+use super::{Part, Published, Sender};
 use crate::Core;
 use crate::commit::Commit;
 use hashbrown::HashSet;
@@ -22,6 +23,14 @@ impl Key {
         let mut key = Self([0; 16]);
         key.0.copy_from_slice(&hash.finalize()[..16]);
         key
+    }
+}
+
+/// The operator's have no part for their owner. Others' have an empty one too, which no topic is.
+fn owned(sender: &Sender, parts: &[&str]) -> Key {
+    match sender.owner() {
+        "" => Key::of(parts),
+        owner => Key::of(&[&["", owner], parts].concat()),
     }
 }
 
@@ -48,15 +57,15 @@ pub(crate) enum Repeats {
 }
 
 impl Keys {
-    pub fn of(batch: &Batch, idempotency_key: Option<&str>) -> Self {
+    pub fn of(batch: &Batch, sender: &Sender, idempotency_key: Option<&str>) -> Self {
         let request = idempotency_key.filter(|_| !batch.is_empty());
-        let request = request.map(|key| Key::of(&[batch.event(0).topic, key]));
+        let request = request.map(|key| owned(sender, &[batch.event(0).topic, key]));
         let (mut events, mut repeated_within) = (Vec::new(), Vec::new());
         if batch.has_attributes() {
             let mut seen = HashSet::new();
             for (index, event) in batch.iter().enumerate() {
                 let given = event.attributes.get("id").zip(event.attributes.get("source"));
-                let Some(key) = given.map(|(id, source)| Key::of(&[event.topic, source, id]))
+                let Some(key) = given.map(|(id, source)| owned(sender, &[event.topic, source, id]))
                 else {
                     continue;
                 };
@@ -77,11 +86,12 @@ impl Keys {
     }
 
     /// Of a change of state, which is one event. It is never a repeat of a publish.
-    pub fn of_state(event: &Event<'_>, idempotency_key: Option<&str>) -> Self {
+    pub fn of_state(event: &Event<'_>, sender: &Sender, idempotency_key: Option<&str>) -> Self {
         let own = event.attributes.get("source").zip(event.attributes.get("id"));
         let given = idempotency_key.map(|key| (key, "")).or(own);
-        let request = given.map(|(first, second)| Key::of(&[event.topic, first, second, "state"]));
-        Self { request, count: 1, ..Self::of(&Batch::default(), None) }
+        let request =
+            given.map(|(first, second)| owned(sender, &[event.topic, first, second, "state"]));
+        Self { request, count: 1, ..Self::of(&Batch::default(), sender, None) }
     }
 
     /// The place of the last event that has not been left out.

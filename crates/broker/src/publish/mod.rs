@@ -10,6 +10,7 @@ pub(crate) use keys::{Key, Keys, Repeats};
 pub(crate) use memory::{KeyMemory, Spot};
 pub(crate) use parts::{EXPIRY, Part, Sender, split};
 
+use crate::access::Verb;
 use crate::limits::{DURATION_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
 use crate::transaction::Transaction;
 use crate::{Broker, Error, Pending, feedback, later, units};
@@ -72,11 +73,11 @@ pub struct Stamped {
 }
 
 impl Stamped {
-    /// That of the first event.
+    /// That of the first event, for its id and position.
     #[inline]
     pub fn stamp(&self) -> Stamp<'_> {
         let Self { number, sequence, time_us, .. } = *self;
-        Stamp { origin: &self.run.origin, number, sequence, time_us }
+        Stamp { origin: &self.run.origin, number, sequence, time_us, publisher: None }
     }
 }
 
@@ -105,11 +106,12 @@ impl Broker {
         let key = options.idempotency_key;
         check_key(key)?;
         let mut transaction = Transaction::new(core);
-        let mut sender = core.catalogue.sender(options.class)?;
+        let mut sender = self.sender(options.class)?;
         let due_us = options.due_us(transaction.time_us)?;
         batch = options.set_attributes(batch, due_us.unwrap_or(0).max(transaction.time_us))?;
+        self.admit(&batch)?;
         if let Some(due_us) = due_us {
-            return later::schedule(core, batch, sender, key, due_us);
+            return later::schedule(self, batch, sender, key, due_us);
         }
         let mut topic = None;
         if options.feedback || options.report {
@@ -124,6 +126,11 @@ impl Broker {
         Ok(Pending { answer, ticket: staged.ticket })
     }
 
+    /// Whether the caller's events on one topic are all allowed or all refused, whatever they say.
+    pub fn judges_alike(&self) -> bool {
+        self.caller.principal.grants(Verb::Publish).iter().all(|grant| grant.filter.is_none())
+    }
+
     /// Publishes events that have one topic and no attributes, and so get consecutive stamps. A
     /// gateway can thus stage many small publishes as one, and still answer each.
     pub fn publish_alike(
@@ -132,7 +139,9 @@ impl Broker {
         class: Option<&str>,
     ) -> Result<Pending<Stamped>, Error> {
         let mut transaction = Transaction::new(&self.core);
-        transaction.add(batch, self.core.catalogue.sender(class)?);
+        let sender = self.sender(class)?;
+        self.admit(&batch)?;
+        transaction.add(batch, sender);
         debug_assert_eq!(transaction.parts.len(), 1);
         let number = transaction.parts.first().map_or(0, |part| part.number);
         let (staged, run) = (transaction.stage()?, Arc::clone(&self.core.run));

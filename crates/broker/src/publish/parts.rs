@@ -1,18 +1,21 @@
 //! Cutting a batch into runs of events that have the same channel, priority and expiry.
 
 use crate::Core;
+use crate::access::owner_of;
 use crate::catalogue::Quality;
 use hashbrown::HashSet;
+use std::sync::Arc;
 use tidings_event::time::parse_instant;
-use tidings_event::{Batch, Event};
+use tidings_event::{Batch, Event, Publisher};
 use tidings_store::{ChannelId, Priority, Terms};
 
 /// The attribute of the CloudEvents extension for expiry.
 pub(crate) const EXPIRY: &str = "expirytime";
 
 /// What is known of events from where they come, and not from themselves.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Sender {
+    pub publisher: Option<Arc<Publisher>>,
     /// The priority of the client's class.
     pub class: Option<Priority>,
     /// In place of the topic's.
@@ -22,6 +25,13 @@ pub(crate) struct Sender {
     /// They are for the producer after all, ahead of its other events.
     pub is_for_producer: bool,
     pub report: Option<u128>,
+}
+
+impl Sender {
+    /// Whose idempotency keys it has.
+    pub fn owner(&self) -> &str {
+        self.publisher.as_ref().map_or("", |it| owner_of(&it.principal))
+    }
 }
 
 /// What becomes one entry of the log.
@@ -34,7 +44,7 @@ pub(crate) struct Part {
     pub is_for_producer: bool,
 }
 
-fn terms_of(event: &Event<'_>, quality: Quality, sender: Sender, now_us: i64) -> Terms {
+fn terms_of(event: &Event<'_>, quality: Quality, sender: &Sender, now_us: i64) -> Terms {
     let own_priority = event.attributes.get("priority").and_then(Priority::named);
     let own_expiry = event.attributes.get(EXPIRY).and_then(parse_instant);
     let channel_expiry = quality.ttl_us.map(|ttl_us| now_us + ttl_us);
@@ -49,8 +59,15 @@ fn terms_of(event: &Event<'_>, quality: Quality, sender: Sender, now_us: i64) ->
 }
 
 /// Adds a batch's parts to `parts`. Mostly there is one, and nothing is copied.
-pub(crate) fn split(core: &Core, batch: Batch, sender: Sender, now_us: i64, parts: &mut Vec<Part>) {
+pub(crate) fn split(
+    core: &Core,
+    batch: Batch,
+    sender: &Sender,
+    now_us: i64,
+    parts: &mut Vec<Part>,
+) {
     let mut push = |mut batch: Batch, terms| {
+        let terms = Terms { publisher: sender.publisher.clone(), ..terms };
         batch.shrink_to_fit();
         let (number, is_for_producer) = (core.take_numbers(batch.len()), sender.is_for_producer);
         parts.push(Part { batch, terms, number, is_for_producer });

@@ -11,12 +11,15 @@ use std::task::{Context, Poll, Waker, ready};
 
 impl Session {
     /// Waits until there is something to [`Self::take`], or gives `false` if there never will be.
-    /// It can be cancelled.
+    /// It can be cancelled, and should be once [`crate::Broker::ended`].
     pub async fn ready(&mut self) -> bool {
         std::future::poll_fn(|context| self.poll_ready(context)).await
     }
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        if self.broker.check_caller().is_err() {
+            return Poll::Ready(false);
+        }
         // A subscriber that keeps up with a flood would otherwise never let its thread go.
         let turn = ready!(tokio::task::coop::poll_proceed(context));
         let next = if self.is_ready() { Next::Work } else { self.step(context.waker()) };
@@ -117,7 +120,7 @@ impl Session {
 
     pub(super) fn tell_of_losses(&mut self) {
         if let Some(tally) = self.tally.take() {
-            tally.tell(&self.broker.core, self.outbox.connection, &self.versions, &mut self.ahead);
+            tally.tell(&self.broker.core, &self.outbox, &self.versions, &mut self.ahead);
         }
     }
 

@@ -15,6 +15,7 @@ mod take;
 mod tally;
 mod versions;
 
+use crate::access::{Charge, Reads};
 use crate::changes::Change;
 use crate::commit::Member;
 use crate::limits::SUBSCRIPTIONS_MAX;
@@ -22,6 +23,7 @@ use crate::outbox::{Outbox, Queue};
 use crate::position::Position;
 use crate::start::Plan;
 use crate::{Broker, Error, Selection, Start, notice};
+use hashbrown::HashMap;
 use lanes::Lanes;
 use replay::Replay;
 use scan::Scanner;
@@ -39,6 +41,10 @@ pub struct Session {
     slot: u32,
     outbox: Arc<Outbox>,
     versions: Versions,
+    /// By subscription, what it counts for toward quotas.
+    charges: HashMap<u32, Charge>,
+    /// A grant hides fields, so each event is looked at as it is handed out.
+    is_screened: bool,
     /// Gaps and firings, which are handed out before anything else.
     ahead: Queue,
     /// Some subscription has had a pattern, and whether firings had the last turn.
@@ -60,11 +66,14 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn open(broker: Broker) -> Self {
-        let outbox = Arc::new(Outbox::new(broker.core.take_connection()));
+        let outbox =
+            Arc::new(Outbox::new(broker.core.take_connection(), broker.caller.principal.owner()));
         let slot = broker.core.commit.lock().outboxes.attach(Arc::clone(&outbox));
         broker.core.metrics.sessions.inc();
         let (versions, ahead, replays, replayed, lanes, recipients) = Default::default();
         Self {
+            charges: HashMap::new(),
+            is_screened: broker.caller.principal.hides_fields(),
             broker,
             slot,
             outbox,
@@ -93,12 +102,14 @@ impl Session {
         if self.versions.selection(id).is_some() {
             return Err(Error::SubscriptionExists(id));
         }
+        let (selection, charge) = self.permit(selection, None)?;
         let (opening, plan) =
             (self.opening(&selection, start)?, start.plan(&self.broker.core, &selection)?);
         let (version, live_from) = self.add(id, selection.clone(), None).await?;
+        self.charges.extend(charge.map(|charge| (id, charge)));
         self.broker.core.metrics.subscriptions.inc();
         if !self.is_finite {
-            presence::joined(&self.broker.core, self.outbox.connection, version, &selection);
+            presence::joined(&self.broker.core, &self.outbox, version, &selection);
         }
         match opening {
             Some(opening) => self.tap_now(version, opening, live_from).await,
@@ -113,8 +124,10 @@ impl Session {
         selection: Selection,
         start: Start,
     ) -> Result<String, Error> {
+        let (selection, charge) = self.permit(selection, None)?;
         let (opening, plan) =
             (self.opening(&selection, start)?, start.plan(&self.broker.core, &selection)?);
+        self.charges.extend(charge.map(|charge| (id, charge)));
         let present = self.broker.core.log.released();
         let version = self.versions.reserve();
         self.versions.start(version, id, selection, present);
@@ -129,7 +142,7 @@ impl Session {
     pub fn selection(&self, id: u32) -> Result<Selection, Error> {
         self.versions
             .selection(id)
-            .map(|(_, selection)| selection.clone())
+            .map(|(_, selection)| selection.asked().clone())
             .ok_or(Error::UnknownSubscription(id))
     }
 
@@ -137,8 +150,11 @@ impl Session {
     /// If this is cancelled, the session must be dropped.
     pub async fn change(&mut self, id: u32, selection: Selection) -> Result<String, Error> {
         let (old, _) = self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
-        let opening = self.opening(&selection, Start::Now)?;
+        let (selection, more) = self.permit(selection, self.charges.get(&id))?;
+        let (opening, cost) = (self.opening(&selection, Start::Now)?, selection.cost());
         let (version, from) = self.add(id, selection, Some(old)).await?;
+        self.charges
+            .extend(more.map(|_| (id, self.broker.caller.principal.charge_anyway(1, cost))));
         match opening {
             Some(opening) => self.tap_now(version, opening, from).await,
             None => Ok(self.broker.core.position(from - 1)),
@@ -150,21 +166,34 @@ impl Session {
         let (version, selection) =
             self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
         if self.is_watched() {
-            presence::left(
-                &self.broker.core,
-                self.outbox.connection,
-                std::slice::from_ref(selection),
-            );
+            presence::left(&self.broker.core, &self.outbox, std::slice::from_ref(selection));
         }
         if let Some(tally) = &mut self.tally {
             tally.counts.remove(&id);
         }
+        self.charges.remove(&id);
         self.outbox.stop_counting(version);
         for version in self.versions.remove(id) {
             self.scanner.iter_mut().for_each(|scanner| scanner.remove(version));
         }
         self.broker.core.metrics.subscriptions.dec();
         self.send(Change::Remove(Member { slot: self.slot, version }))
+    }
+
+    /// Narrows a selection to the caller's grants, and finds room for it, or for what it costs beyond
+    /// the one that it replaces.
+    fn permit(
+        &self,
+        asked: Selection,
+        replaces: Option<&Charge>,
+    ) -> Result<(Selection, Option<Charge>), Error> {
+        let principal = self.broker.principal()?;
+        if principal.owner().is_empty() {
+            return Ok((asked, None));
+        }
+        let selection = principal.gate(asked, Reads::default()).accepted()?;
+        let cost = selection.cost().saturating_sub(replaces.map_or(0, |old| old.cost));
+        Ok((selection, Some(principal.charge(replaces.map_or(1, |_| 0), cost)?)))
     }
 
     /// Gives the new version, and the first sequence that it is tested on.
@@ -247,11 +276,11 @@ impl Drop for Session {
         // This fails only if the thread for changes has gone, and the index's users with it.
         let _ = self.send(Change::Close { slot: self.slot });
         if self.is_watched() {
-            let (connection, selections) = (self.outbox.connection, self.versions.take_current());
+            let (outbox, selections) = (Arc::clone(&self.outbox), self.versions.take_current());
             if selections.len() <= presence::BATCH_MAX {
-                presence::left(&self.broker.core, connection, &selections);
+                presence::left(&self.broker.core, &outbox, &selections);
             } else {
-                let _ = self.send(Change::Left { connection, selections });
+                let _ = self.send(Change::Left { outbox, selections });
             }
         }
     }

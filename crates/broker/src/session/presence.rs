@@ -1,6 +1,7 @@
 //! The notices that tell others of a session: its subscriptions coming and going, and its gaps.
 
 use crate::notice::{self, Audience};
+use crate::outbox::Outbox;
 use crate::publish::Sender;
 use crate::{Core, Selection, feedback};
 use serde_json::{Value, json};
@@ -40,17 +41,17 @@ impl Cause {
     }
 }
 
-pub(super) fn joined(core: &Core, connection: u64, version: u32, selection: &Selection) {
-    let sender = Cause::new(connection, Some(version)).sender();
+pub(super) fn joined(core: &Core, outbox: &Outbox, version: u32, selection: &Selection) {
+    let sender = Cause::new(outbox.connection, Some(version)).sender();
     notice::offer(core, notice::SUBSCRIBERS, notice::JOINED, sender, || {
-        describe(connection, selection)
+        outbox.sign(describe(selection.asked()))
     });
 }
 
-pub(crate) fn left(core: &Core, connection: u64, selections: &[Selection]) {
+pub(crate) fn left(core: &Core, outbox: &Outbox, selections: &[Selection]) {
     let mut batch = Batch::default();
     for (selection, count) in selections.iter().zip(1..) {
-        let data = describe(connection, selection);
+        let data = outbox.sign(describe(selection.asked()));
         notice::push(&mut batch, notice::SUBSCRIBERS, notice::LEFT, &data);
         let is_full = batch.len() == BATCH_MAX || batch.records().len() >= BATCH_BYTES;
         if is_full || count == selections.len() {
@@ -60,7 +61,7 @@ pub(crate) fn left(core: &Core, connection: u64, selections: &[Selection]) {
 }
 
 /// Whoever knows a feedback topic can read it, so none is shown, even from within a filter.
-fn describe(connection: u64, selection: &Selection) -> Value {
+fn describe(selection: &Selection) -> Value {
     let mut topic = selection.topic.to_string();
     let mut filter = match selection.rule() {
         Some(_) => Some(selection.text().to_owned()),
@@ -74,5 +75,5 @@ fn describe(connection: u64, selection: &Selection) -> Value {
     } else if let Some(text) = filter.as_mut().filter(|text| text.len() > WHERE_BYTES_MAX) {
         text.replace_range(text.floor_char_boundary(WHERE_BYTES_MAX).., "…");
     }
-    json!({"connection": connection, "topic": topic, "where": filter})
+    json!({"topic": topic, "where": filter})
 }

@@ -31,6 +31,9 @@ impl Session {
     /// Hands out what is ready, in order, until `deliver` has had enough. That may be nothing.
     #[inline]
     pub fn take(&mut self, deliver: impl FnMut(Delivery<'_>) -> ControlFlow<()>) {
+        if self.broker.check_caller().is_err() {
+            return;
+        }
         let mut hand = Hand { deliver, flow: ControlFlow::Continue(()), count: 0, known: None };
         while hand.flow.is_continue()
             && let Some(spring) = self.next_spring()
@@ -145,6 +148,9 @@ impl Session {
         };
         let origin = own_origin.as_ref().unwrap_or(parcel.origin());
         let is_live = matches!(parcel.source, Source::Live { .. });
+        // Gaps have nothing to hide, and a pattern has seen only what its owner may.
+        let reader = (self.is_screened && !matches!(spring, Spring::Ahead))
+            .then(|| &*self.broker.caller.principal);
         let (mut known, mut taken) = (hand.known.take(), 0);
         for hits in hits.chunk_by(|a, b| a.index == b.index) {
             taken += hits.len();
@@ -163,7 +169,13 @@ impl Session {
             if !ids.is_empty() {
                 hand.count += 1;
                 let index = hits[0].index as usize;
-                hand.flow = (hand.deliver)(Delivery { parcel, origin, index, subscriptions: &ids });
+                let delivery = Delivery { parcel, origin, index, subscriptions: &ids };
+                hand.flow = match reader {
+                    None => (hand.deliver)(delivery),
+                    Some(reader) => {
+                        delivery.seen_by(reader, &mut hand.deliver).unwrap_or(hand.flow)
+                    }
+                };
                 if hand.flow.is_break() {
                     break;
                 }

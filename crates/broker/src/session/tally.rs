@@ -6,7 +6,7 @@ use super::versions::Versions;
 use crate::Core;
 use crate::gap::{self, Gap};
 use crate::notice::{self, Audience};
-use crate::outbox::Queue;
+use crate::outbox::{Outbox, Queue};
 use crate::parcel::{Hit, Parcel, Source};
 use crate::position::Position;
 use hashbrown::HashMap;
@@ -38,7 +38,7 @@ impl Tally {
     }
 
     /// Queues its gaps, and publishes the notices of them.
-    pub fn tell(self, core: &Core, connection: u64, versions: &Versions, queue: &mut Queue) {
+    pub fn tell(self, core: &Core, outbox: &Outbox, versions: &Versions, queue: &mut Queue) {
         let total = self.counts.values().sum();
         match self.kind {
             Gap::Expired(_) => drop(core.metrics.expired.inc_by(total)),
@@ -60,13 +60,16 @@ impl Tally {
             let batch = notice::one(gap::TOPIC, gap::TYPE, &gap.data());
             queue.push(Parcel::unlogged(core, batch, Source::Gap, self.position.clone()), &hits);
             if matches!(gap, Gap::Slow(_) | Gap::Expired(_)) {
-                let mut data = gap.data();
-                data["connection"] = connection.into();
-                notice::push(&mut notices, gap::TOPIC, gap::TYPE, &data);
+                notice::push(&mut notices, gap::TOPIC, gap::TYPE, &outbox.sign(gap.data()));
             }
         }
         if !notices.is_empty() {
-            notice::publish(core, notices, Audience::Anyone, Cause::new(connection, None).sender());
+            notice::publish(
+                core,
+                notices,
+                Audience::Anyone,
+                Cause::new(outbox.connection, None).sender(),
+            );
         }
     }
 }

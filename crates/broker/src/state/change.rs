@@ -2,10 +2,11 @@
 
 use super::row::{Lease, Row};
 use super::{Condition, missing, patch};
+use crate::access::Verb;
 use crate::draft::Draft;
 use crate::limits::HISTORY_MAX;
 use crate::publish::{EXPIRY, Keys, Repeats, Sender, check_key};
-use crate::tables::{STATES, owned_key};
+use crate::tables::{Owned, STATES, owned_key};
 use crate::timers::{Kind, Timer};
 use crate::{Broker, Error, Pending, Place, Published, units};
 use tidings_event::{Batch, Event, EventBuf, topic};
@@ -48,8 +49,12 @@ impl From<Published> for StateChange {
     }
 }
 
-fn lease_timer(topic: &str, lease: Lease) -> Timer<'_> {
-    Timer::lease(Kind::StateLease, topic, lease.expires_us)
+fn lease_timer(topic: &str, lease: Lease) -> Timer {
+    Timer::lease(Kind::StateLease, Owned::new("", topic), lease.expires_us)
+}
+
+fn envelope(event: &EventBuf) -> EventBuf {
+    Event { body: &[], ..event.as_event() }.into()
 }
 
 fn read(draft: &Draft<'_>, topic: &str) -> Result<Option<Row>, Error> {
@@ -64,32 +69,36 @@ fn remove(draft: &mut Draft<'_>, old: &Row, reason: &str, sender: Sender) {
     }
     event.attributes.set_text("type", "tidings.deleted");
     event.attributes.set_text("reason", reason);
-    let mut batch = Batch::default();
-    batch.push_trusted(event.as_event());
-    draft.transaction.add(batch, sender);
+    draft.transaction.add(Batch::of(event.as_event()), sender);
     draft.delete(STATES, &owned_key(&event.topic));
     old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(draft));
 }
 
+/// It goes in the name of whoever set it.
+fn remove_lapsed(draft: &mut Draft<'_>, old: &Row) {
+    remove(draft, old, "lapsed", Sender { publisher: old.publisher.clone(), ..Sender::default() });
+}
+
 pub(crate) fn lapse(draft: &mut Draft<'_>, topic: &str) -> Result<(), Error> {
-    read(draft, topic)?.iter().for_each(|old| remove(draft, old, "lapsed", Sender::default()));
+    read(draft, topic)?.iter().for_each(|old| remove_lapsed(draft, old));
     Ok(())
 }
 
 /// Publishes the event and makes it the value. Gives its lease.
 fn set(
+    broker: &Broker,
     draft: &mut Draft<'_>,
     old: Option<Row>,
     mut event: EventBuf,
     lease_us: Option<i64>,
     sender: Sender,
-) -> Option<Lease> {
+) -> Result<Option<Lease>, Error> {
     if event.attributes.as_attributes().get("type").is_none() {
         let kind = if old.is_some() { "tidings.updated" } else { "tidings.created" };
         event.attributes.set_text("type", kind);
     }
-    let mut batch = Batch::default();
-    batch.push_trusted(event.as_event());
+    let (batch, publisher) = (Batch::of(event.as_event()), sender.publisher.clone());
+    broker.admit(&batch)?;
     draft.transaction.add(batch.clone(), sender);
     let (number, time_us) = (draft.transaction.parts[0].number, draft.now_us());
     let lease = lease_us.map(|length_us| Lease { length_us, expires_us: time_us + length_us });
@@ -100,23 +109,34 @@ fn set(
     }
     lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).set(draft));
     let origin = draft.transaction.core.run.origin.clone();
-    let row = Row { lease, earlier, origin, number, time_us, batch, sequence: 0 };
+    let row = Row { lease, earlier, origin, number, time_us, batch, sequence: 0, publisher };
     draft.put_bytes(STATES, &owned_key(&event.topic), &row.encode_without_sequence());
     draft.transaction.sequenced_row = Some((STATES, owned_key(&event.topic)));
-    lease
+    Ok(lease)
 }
 
 impl Broker {
-    /// Gives a draft, and the topic's value if it has one.
+    /// Gives a draft, and the topic's value if it has one. The caller must be one who could have
+    /// published that value, or it could overwrite what is another's.
     fn begin_state(&self, topic: &str) -> Result<(Draft<'_>, Option<Row>), Error> {
         topic::check(topic)?;
+        self.check_publishing(topic)?;
         let mut draft = Draft::begin(&self.core)?;
         let old = read(&draft, topic)?;
         // A lapse that its timer has not come to yet is published first.
         if let Some(lapsed) = old.as_ref().filter(|row| row.has_lapsed(draft.now_us())) {
-            remove(&mut draft, lapsed, "lapsed", Sender::default());
+            remove_lapsed(&mut draft, lapsed);
             draft.stage()?.ticket.hurry();
             return self.begin_state(topic);
+        }
+        let principal = self.principal()?;
+        if old
+            .as_ref()
+            .is_some_and(|old| !principal.allows(Verb::Publish, &old.event(), old.stamp()))
+        {
+            return Err(principal.refuse(format_args!(
+                "can't change the value of `{topic}`, which its `publish` grants don't allow"
+            )));
         }
         Ok((draft, old))
     }
@@ -128,15 +148,15 @@ impl Broker {
     /// Makes a change of one event, unless it is a repeat or its condition fails.
     fn change_state(
         &self,
-        topic: &str,
-        mut keys: Keys,
+        event: &Event<'_>,
         options: &StateOptions<'_>,
         change: impl FnOnce(&mut Draft<'_>, Option<Row>, Sender) -> Result<Option<Lease>, Error>,
     ) -> Result<Pending<StateChange>, Error> {
         let core = &*self.core;
         check_key(options.idempotency_key)?;
-        let sender = core.catalogue.sender(options.class)?;
-        let (mut draft, old) = self.begin_state(topic)?;
+        let sender = self.sender(options.class)?;
+        let mut keys = Keys::of_state(event, &sender, options.idempotency_key);
+        let (mut draft, old) = self.begin_state(event.topic)?;
         let repeats = keys.find_repeats(&core.commit.lock().keys, draft.now_us());
         if let Repeats::Whole(first) = repeats {
             return Ok(Pending { answer: first.again(core).into(), ticket: draft.stage()?.ticket });
@@ -157,11 +177,10 @@ impl Broker {
         event: EventBuf,
         options: &StateOptions<'_>,
     ) -> Result<Pending<StateChange>, Error> {
-        let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
+        let lease_us = options.lease_us()?;
         event.as_event().check()?;
-        let keys = Keys::of_state(&event.as_event(), options.idempotency_key);
-        self.change_state(&topic, keys, options, |draft, old, sender| {
-            Ok(set(draft, old, event, lease_us, sender))
+        self.change_state(&envelope(&event).as_event(), options, |draft, old, sender| {
+            set(self, draft, old, event, lease_us, sender)
         })
     }
 
@@ -171,15 +190,14 @@ impl Broker {
         mut event: EventBuf,
         options: &StateOptions<'_>,
     ) -> Result<Pending<StateChange>, Error> {
-        let (topic, lease_us) = (event.topic.clone(), options.lease_us()?);
+        let lease_us = options.lease_us()?;
         let patch = patch::Patch::read(&event.as_event())?;
-        let keys = Keys::of_state(&event.as_event(), options.idempotency_key);
-        self.change_state(&topic, keys, options, |draft, old, sender| {
+        self.change_state(&envelope(&event).as_event(), options, |draft, old, sender| {
             event.body = patch.apply(old.as_ref().map(Row::event))?;
             event.attributes.set_text("datacontenttype", "application/json");
             event.as_event().check()?;
             let lease_us = lease_us.or(old.as_ref().and_then(|old| Some(old.lease?.length_us)));
-            Ok(set(draft, old, event, lease_us, sender))
+            set(self, draft, old, event, lease_us, sender)
         })
     }
 
@@ -188,9 +206,10 @@ impl Broker {
         topic: &str,
         options: &StateOptions<'_>,
     ) -> Result<Pending<StateChange>, Error> {
-        let keys = Keys::of_state(&Event::new(topic, b""), options.idempotency_key);
-        self.change_state(topic, keys, options, |draft, old, sender| {
-            remove(draft, &old.ok_or_else(|| missing(topic))?, "deleted", sender);
+        self.change_state(&Event::new(topic, b""), options, |draft, old, sender| {
+            let old = old.ok_or_else(|| missing(topic))?;
+            self.spend(1, old.batch.records().len())?;
+            remove(draft, &old, "deleted", sender);
             Ok(None)
         })
     }
@@ -210,6 +229,7 @@ impl Broker {
                 "the state of `{topic}` has no lease to renew; give it one with `lease`"
             ))
         })?;
+        self.spend(1, row.batch.records().len())?;
         let lease = Lease { length_us, expires_us: draft.now_us() + length_us };
         row.lease.replace(lease).iter().for_each(|old| lease_timer(topic, *old).clear(&mut draft));
         lease_timer(topic, lease).set(&mut draft);

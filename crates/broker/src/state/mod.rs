@@ -6,17 +6,19 @@ mod condition;
 mod patch;
 mod row;
 
-pub(crate) use cache::Cache;
+pub(crate) use cache::{Cache, Lens, as_seen_by};
 pub(crate) use change::lapse;
 pub use change::{StateChange, StateOptions};
 pub use condition::{Condition, Tags};
 
+use crate::access::Verb;
 use crate::limits::HISTORY_MAX;
 use crate::log::Reader;
 use crate::tables::{self, STATES, owned_key};
 use crate::{Broker, Core, Error, Events, Selection};
 use row::{Lease, Row};
-use tidings_event::topic;
+use std::sync::Arc;
+use tidings_event::{States, topic};
 use tidings_store::Entry;
 
 /// A topic's value.
@@ -27,6 +29,14 @@ pub struct State {
     /// Without its quotes.
     pub tag: String,
     pub expires: Option<String>,
+}
+
+/// The values that a selection's filters may read.
+pub(crate) fn for_selection(core: &Core, selection: &Selection) -> Arc<dyn States> {
+    match selection.gate() {
+        Some(gate) => Arc::new(Lens(Arc::clone(&core.states), gate.identity.clone())),
+        None => core.states.clone(),
+    }
 }
 
 fn missing(topic: &str) -> Error {
@@ -79,16 +89,20 @@ pub(crate) fn page(
 impl Broker {
     fn current_state(&self, topic: &str) -> Result<Row, Error> {
         topic::check(topic)?;
+        self.principal()?.check_topic(Verb::Subscribe, topic)?;
         let row = self.core.tables.get(STATES, &owned_key(topic))?.map(|bytes| Row::decode(&bytes));
         row.transpose()?
             .filter(|row| !row.has_lapsed(self.core.now_us()))
             .ok_or_else(|| missing(topic))
     }
 
+    /// A value that the caller may not see is absent.
     pub fn state(&self, topic: &str) -> Result<State, Error> {
         let (row, mut event) = (self.current_state(topic)?, Events::default());
         let (tag, expires) = (self.core.position(row.sequence), row.lease.map(Lease::deadline));
-        event.push(row.into_entry(&self.core));
+        if !event.push_seen(self.principal()?, &row.into_entry(&self.core), 0) {
+            return Err(missing(topic));
+        }
         Ok(State { event, tag, expires })
     }
 
@@ -100,12 +114,15 @@ impl Broker {
         }
         let (mut row, mut events) = (self.current_state(topic)?, Events::default());
         let (earlier, mut reader) = (std::mem::take(&mut row.earlier), Reader::new(&self.core.log));
-        events.push(row.into_entry(&self.core));
+        let principal = self.principal()?;
+        if !events.push_seen(principal, &row.into_entry(&self.core), 0) {
+            return Err(missing(topic));
+        }
         for sequence in earlier.into_iter().take(most - 1) {
             reader
                 .find(sequence)?
                 .into_iter()
-                .for_each(|(entry, index)| events.push_one(entry, index));
+                .for_each(|(entry, index)| _ = events.push_seen(principal, entry, index));
         }
         Ok(events)
     }

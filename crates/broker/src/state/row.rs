@@ -4,7 +4,7 @@ use crate::tables::{self, STATES};
 use crate::{Core, Error, units};
 use std::sync::Arc;
 use tidings_event::wire::{put_bytes, put_varint, take_text, take_varint};
-use tidings_event::{Batch, Event, Origin};
+use tidings_event::{Batch, Event, Origin, Publisher, Stamp};
 use tidings_store::{Entry, Run, Terms};
 
 #[derive(Debug, Clone, Copy)]
@@ -29,6 +29,7 @@ pub(super) struct Row {
     pub number: u64,
     pub time_us: i64,
     pub sequence: u64,
+    pub publisher: Option<Arc<Publisher>>,
     /// Of the one event.
     pub batch: Batch,
 }
@@ -38,18 +39,23 @@ impl Row {
         self.batch.event(0)
     }
 
+    pub fn stamp(&self) -> Stamp<'_> {
+        let Self { ref origin, number, sequence, time_us, ref publisher, .. } = *self;
+        Stamp { origin, number, sequence, time_us, publisher: publisher.as_deref() }
+    }
+
     pub fn has_lapsed(&self, now_us: i64) -> bool {
         self.lease.is_some_and(|lease| lease.expires_us < now_us)
     }
 
     pub fn into_entry(self, core: &Core) -> Entry {
-        let Self { origin, number, time_us, sequence, batch, .. } = self;
+        let Self { origin, number, time_us, sequence, batch, publisher, .. } = self;
         let origin = Origin { position_prefix: core.run.origin.position_prefix.clone(), ..origin };
         let run = Arc::new(Run { origin, ..Run::default() });
         Entry {
             batch,
             run,
-            terms: Terms::default(),
+            terms: Terms { publisher, ..Terms::default() },
             number,
             time_us,
             sequence,
@@ -76,7 +82,7 @@ impl Row {
         }
         put_bytes(&mut out, self.origin.source.as_bytes());
         put_bytes(&mut out, self.origin.id_prefix.as_bytes());
-        tables::put_publisher(&mut out);
+        tables::put_publisher(&mut out, self.publisher.as_deref());
         out.extend_from_slice(self.batch.records());
         out
     }
@@ -96,8 +102,8 @@ impl Row {
             earlier.push(earlier.last().map_or(Some(step), |later| later.checked_sub(step))?);
         }
         let (source, id_prefix) = (take_text(&mut rest)?.into(), take_text(&mut rest)?.into());
-        tables::take_publisher(&mut rest)?;
         Some(Self {
+            publisher: tables::take_publisher(&mut rest)?,
             lease: (lease.length_us > 0).then_some(lease),
             earlier,
             origin: Origin { source, id_prefix, ..Origin::default() },

@@ -69,7 +69,7 @@ fn straight(pattern: &str, start_us: i64, log: &[Value], end_us: i64) -> Vec<Gis
             run.see(
                 time_us,
                 event,
-                Stamp { origin: &origin, number: 0, sequence, time_us },
+                Stamp { origin: &origin, number: 0, sequence, time_us, publisher: None },
                 &sighting,
             );
         }
@@ -78,7 +78,7 @@ fn straight(pattern: &str, start_us: i64, log: &[Value], end_us: i64) -> Vec<Gis
     let mut composer = Composer::new(&rule, None, "in", "");
     let gist = |firing| {
         let (event, mut out) = (composer.compose(&firing), Vec::new());
-        let stamp = Stamp { origin: &origin, number: 0, sequence: 0, time_us: 0 };
+        let stamp = Stamp { origin: &origin, number: 0, sequence: 0, time_us: 0, publisher: None };
         tidings_event::cloudevents::Writer::default().write(&event, &stamp, &mut out);
         gist(&serde_json::from_slice(&out).expect("JSON"))
     };

@@ -1,6 +1,8 @@
 //! What outlives a connection, on a broker that moves only when a test steps it.
 
 mod crashes;
+mod directory;
+mod grants;
 mod histories;
 mod lifetimes;
 mod patterns;

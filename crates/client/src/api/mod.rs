@@ -1,5 +1,6 @@
 //! Single requests, over HTTP. Each file adds the methods for one part of the API.
 
+mod access;
 mod backup;
 mod channels;
 mod events;
@@ -12,6 +13,7 @@ mod state;
 mod subscriptions;
 mod transport;
 
+pub use access::Described;
 pub use backup::Backup;
 pub use channels::{Channel, Class, Template};
 pub use events::Replay;
@@ -33,20 +35,30 @@ use transport::{Response, Transport};
 ///
 /// What a call names and the server doesn't have is [refused](Error::Refused) as `not_found`.
 #[derive(Debug, Clone)]
-pub struct Api(Arc<Transport>);
+pub struct Api {
+    transport: Arc<Transport>,
+    owner: Option<String>,
+}
 
 impl Api {
     /// This doesn't connect yet.
     pub fn new(server: &Server) -> Self {
-        Self(Arc::new(Transport::new(server.clone())))
+        Self { transport: Arc::new(Transport::new(server.clone())), owner: None }
+    }
+
+    /// For an administrator: lists, shows, pauses, resumes, removes and explains the subscriptions of
+    /// this owner. With `*`, it lists everybody's.
+    #[must_use]
+    pub fn for_owner(&self, owner: &str) -> Self {
+        Self { owner: Some(owner.into()), ..self.clone() }
     }
 
     pub(crate) fn server(&self) -> &Server {
-        &self.0.server
+        &self.transport.server
     }
 
     async fn send(&self, request: Request) -> Result<Response, Error> {
-        self.0.send(request).await
+        self.transport.send(request.query("owner", self.owner.as_ref())).await
     }
 
     /// Makes a request that is answered with a JSON object.

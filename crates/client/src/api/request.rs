@@ -93,8 +93,7 @@ impl Request {
 
     pub fn build(&self, server: &Server) -> Result<hyper::Request<Full<Bytes>>, Error> {
         if self.lacks_name {
-            let detail = "the name, prefix or id is empty; give one".into();
-            return Err(Error::Refused { code: "invalid_request".into(), detail });
+            return Err(Error::request("the name, prefix or id is empty; give one"));
         }
         let start = hyper::Request::builder()
             .method(&self.method)
@@ -102,11 +101,9 @@ impl Request {
             .header("host", &server.address);
         let headed =
             self.headers.iter().fold(start, |so_far, (name, value)| so_far.header(name, value));
-        let mut request =
-            headed.body(Full::new(self.body.clone())).map_err(|fault| Error::Refused {
-                code: "invalid_request".into(),
-                detail: format!("the request can't be sent over HTTP: {fault}"),
-            })?;
+        let mut request = headed.body(Full::new(self.body.clone())).map_err(|fault| {
+            Error::request(format!("the request can't be sent over HTTP: {fault}"))
+        })?;
         request.headers_mut().extend(server.headers.clone());
         Ok(request)
     }

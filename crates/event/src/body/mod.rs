@@ -1,11 +1,13 @@
 //! Views of a body. The bytes are never changed: a [`Document`] notes where the fields lie.
 
+mod cut;
 mod document;
 mod json;
 mod media;
 mod paths;
 pub(crate) mod xml;
 
+pub use cut::cut;
 pub use document::{Body, Document, Found, Member, Node, Value};
 pub use media::{
     Format, check_untyped_depth, classify, content_type, decode_json, is_json_type, why_no_fields,

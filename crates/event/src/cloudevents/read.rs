@@ -4,7 +4,7 @@ use crate::body::is_json_type;
 use crate::json::scan::{self, ENVELOPE_DEPTH, RawKey};
 use crate::json::{Elements, unescape};
 use crate::limits::ATTRIBUTES_MAX;
-use crate::{AttributeKind, EventBuf, Invalid};
+use crate::{AttributeKind, EventBuf, Invalid, Publisher};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::borrow::Cow;
 
@@ -133,7 +133,9 @@ pub fn check_required(event: &EventBuf) -> Result<(), Invalid> {
 
 /// Drops what a server writes afresh on each delivery, so that a delivered event can be published.
 pub fn strip_delivery(event: &mut EventBuf) {
-    for name in ["specversion", "topic", "position", "receipt"] {
+    for name in
+        ["specversion", "topic", "position", "receipt"].into_iter().chain(Publisher::ATTRIBUTES)
+    {
         event.attributes.remove(name);
     }
 }

@@ -33,6 +33,9 @@ impl Writer {
         if !origin.position_prefix.is_empty() {
             numbered_member("position", &origin.position_prefix, stamp.sequence, out);
         }
+        if let Some(publisher) = stamp.publisher {
+            publisher.attributes().for_each(|(name, value)| text_member(name, value, out));
+        }
         for attribute in event.attributes.iter() {
             match (attribute.name, attribute.kind) {
                 ("specversion" | "id" | "source" | "type" | "time" | "datacontenttype", _) => {}

@@ -39,7 +39,7 @@ pub fn origin() -> Origin {
 }
 
 pub fn stamp(origin: &Origin) -> Stamp<'_> {
-    Stamp { origin, number: 7, sequence: 300, time_us: 1_767_225_600_000_001 }
+    Stamp { origin, number: 7, sequence: 300, time_us: 1_767_225_600_000_001, publisher: None }
 }
 
 pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {

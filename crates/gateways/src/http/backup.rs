@@ -25,7 +25,8 @@ const STALL_MAX: Duration = Duration::from_secs(60);
 
 pub(super) async fn backup(call: Call) -> Reply {
     call.no_parameters()?;
-    let gateway = Arc::clone(&call.gateway);
+    let (gateway, broker) = (call.gateway(), call.broker().clone());
+    broker.check_backup()?;
     let permit = Arc::clone(&gateway.backups).try_acquire_owned().map_err(|_| {
         let detail = format!("the limit of {AT_ONCE_MAX} backups at once is reached; wait for one");
         Problem::new("unavailable", detail)
@@ -35,7 +36,7 @@ pub(super) async fn backup(call: Call) -> Reply {
         Pipe { sender: Some(sender), tasks: gateway.tasks.clone(), runtime: Handle::current() };
     let writing = tokio::task::spawn_blocking(move || {
         let (_permit, mut archive) = (permit, BufWriter::with_capacity(WRITE_BYTES, pipe));
-        let outcome = gateway.broker.backup(&mut archive);
+        let outcome = broker.backup(&mut archive);
         let outcome = outcome.and_then(|()| archive.flush().map_err(|_| Error::Unavailable));
         // After a failure, what is left in the buffer stays unsent.
         drop(archive.into_parts());

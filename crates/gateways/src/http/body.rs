@@ -7,10 +7,10 @@ use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use futures_util::StreamExt;
 use std::time::Duration;
 use tidings_event::Invalid;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-/// How long a body may pause.
-const PAUSE_MAX: Duration = Duration::from_secs(60);
+/// A body has as long as it may pause for, and a second more for each so many bytes.
+const SLOWEST_BYTES: usize = 16 << 10;
 /// How long the rest of a refused body is read and thrown away.
 const DISCARD_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -30,12 +30,14 @@ impl Unread {
         Self { stream: Some(body.into_data_stream()), declared_bytes, awaits_continue }
     }
 
-    /// A declared length reserves no memory: only the bytes that arrive do.
+    /// A declared length reserves no memory: only the bytes that arrive do, once `hold` has found
+    /// room for them.
     pub async fn read(
         &mut self,
         headers: &HeaderMap,
-        what: &'static str,
-        limit: usize,
+        (what, limit): (&'static str, usize),
+        pause_max: Duration,
+        mut hold: impl FnMut(usize) -> Result<(), Problem>,
     ) -> Result<Vec<u8>, Problem> {
         if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             let detail = "compressed bodies are not accepted; send it with no Content-Encoding";
@@ -45,11 +47,13 @@ impl Unread {
             return Err(Invalid::too_many_bytes(what, limit).into());
         }
         self.awaits_continue = false;
-        let mut bytes = Vec::new();
+        let (mut bytes, start) = (Vec::new(), Instant::now());
         while let Some(stream) = &mut self.stream {
-            match timeout(PAUSE_MAX, stream.next()).await {
+            let earned = start + Duration::from_secs((bytes.len() / SLOWEST_BYTES) as u64);
+            match timeout_at(earned.min(Instant::now()) + pause_max, stream.next()).await {
                 Ok(None) => self.stream = None,
                 Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() <= limit => {
+                    hold(chunk.len())?;
                     bytes.extend_from_slice(&chunk)
                 }
                 Ok(Some(Ok(_))) => return Err(Invalid::too_many_bytes(what, limit).into()),
@@ -58,8 +62,8 @@ impl Unread {
                 }
                 Err(_) => {
                     let detail = format!(
-                        "no more of the body came for {} s; send it again",
-                        PAUSE_MAX.as_secs()
+                        "the body paused for the limit of {pause_max:?}, or came slower than {} KiB a second; send it again",
+                        SLOWEST_BYTES >> 10
                     );
                     return Err(Problem::new("timeout", detail));
                 }

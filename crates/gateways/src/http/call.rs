@@ -1,20 +1,21 @@
 //! One request, as a handler takes it apart: its path, parameters, headers and JSON body.
 
 use super::Gateway;
+use super::admission::{SignedIn, Visitor};
 use super::body::Unread;
 use super::query::{Parameter, parameters};
 use crate::fields::Fields;
+use crate::metered::measured;
 use crate::problem::Problem;
 use crate::sized_work;
 use axum::extract::{FromRequest, Request};
-use axum::http::HeaderMap;
 use axum::http::header::ACCEPT;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
-use std::convert::Infallible;
 use std::sync::Arc;
 use tidings_broker::units::quoted;
-use tidings_broker::{Broker, Error};
+use tidings_broker::{Broker, Error, Seat};
 use tidings_event::{Invalid, body, json, topic};
 
 /// A JSON body that holds no events. It fits the longest filter, with its escapes.
@@ -22,24 +23,67 @@ pub(super) const FIELDS_BYTES_MAX: usize = 4 << 20;
 const PAGE_ITEMS: usize = 1000;
 
 pub(super) struct Call {
-    pub gateway: Arc<Gateway>,
+    pub visitor: Arc<Visitor>,
+    /// Acts as the request's sender.
+    broker: Broker,
     request: Parts,
     body: Unread,
+    /// Counts what has been read of the body.
+    upload: Option<Seat>,
 }
 
-impl FromRequest<Arc<Gateway>> for Call {
-    type Rejection = Infallible;
+impl<S: Sync> FromRequest<S> for Call {
+    type Rejection = Problem;
 
-    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Infallible> {
-        let (request, body) = request.into_parts();
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let (mut request, body) = request.into_parts();
         let body = Unread::new(body, &request.headers);
-        Ok(Self { gateway: Arc::clone(gateway), request, body })
+        match (request.extensions.remove(), request.extensions.remove()) {
+            (Some(visitor), Some(SignedIn(broker))) => {
+                Ok(Self { visitor, broker, request, body, upload: None })
+            }
+            _ => Err(Error::Unauthenticated("this needs sign-in".into()).into()),
+        }
     }
+}
+
+/// What follows `/v1/{collection}/`, still encoded.
+fn encoded_rest(uri: &Uri) -> &str {
+    uri.path().splitn(4, '/').nth(3).unwrap_or_default()
+}
+
+/// The one segment of the path that follows `/v1/{collection}/`.
+pub(super) fn name_in(uri: &Uri) -> Result<String, Problem> {
+    decode(encoded_rest(uri).split('/').next().unwrap_or_default(), "invalid_request")
 }
 
 impl Call {
     pub fn broker(&self) -> &Broker {
-        &self.gateway.broker
+        &self.broker
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.visitor.gateway
+    }
+
+    /// Has an administrator mean the subscriptions of the `owner` that a parameter names.
+    pub fn mean_owner(&mut self, owner: &Parameter) -> Result<(), Problem> {
+        if let Some(owner) = owner.text() {
+            self.broker = self.broker.for_owner(owner)?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::mean_owner`], for a request that has no other parameter.
+    pub fn take_owner(&mut self) -> Result<(), Problem> {
+        let [owner] = self.parameters(["owner"])?;
+        let plain = Uri::try_from(self.request.uri.path());
+        self.request.uri = plain.map_err(|fault| Problem::request(fault.to_string()))?;
+        self.mean_owner(&owner)
+    }
+
+    pub fn into_request(self) -> (Arc<Visitor>, Broker, Request<()>) {
+        (self.visitor, self.broker, Request::from_parts(self.request, ()))
     }
 
     /// Runs work that waits for the disk. It goes on to its end even if the client leaves.
@@ -47,31 +91,29 @@ impl Call {
         self,
         work: impl FnOnce(&Broker) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        let gateway = self.gateway;
-        match tokio::task::spawn_blocking(move || work(&gateway.broker)).await {
+        let (permit, Self { broker, upload, .. }) = (self.broker.next_long_call().await, self);
+        let work = move || {
+            let _held = (permit, upload);
+            measured(&broker, || work(&broker))
+        };
+        match tokio::task::spawn_blocking(work).await {
             Ok(outcome) => outcome,
             Err(fault) if fault.is_panic() => std::panic::resume_unwind(fault.into_panic()),
             Err(_) => Err(Error::Unavailable.into()),
         }
     }
 
-    /// What follows `/v1/{collection}/`, still encoded.
-    fn encoded_rest(&self) -> &str {
-        self.request.uri.path().splitn(4, '/').nth(3).unwrap_or_default()
-    }
-
-    /// The one segment of the path that follows `/v1/{collection}/`.
     pub fn name(&self) -> Result<String, Problem> {
-        decode(self.encoded_rest().split('/').next().unwrap_or_default(), "invalid_request")
+        name_in(&self.request.uri)
     }
 
     /// All of the path that follows `/v1/{collection}/`.
     pub fn rest(&self) -> Result<String, Problem> {
-        decode(self.encoded_rest(), "invalid_request")
+        decode(encoded_rest(&self.request.uri), "invalid_request")
     }
 
     pub fn topic(&self) -> Result<String, Problem> {
-        let topic = decode(self.encoded_rest(), "invalid_topic")?;
+        let topic = decode(encoded_rest(&self.request.uri), "invalid_topic")?;
         topic::check(&topic)?;
         Ok(topic)
     }
@@ -90,7 +132,7 @@ impl Call {
     /// The `after` and the `limit` of a list.
     pub fn page(&self) -> Result<(Option<String>, usize), Problem> {
         let [after, limit] = self.parameters(["after", "limit"])?;
-        Ok((after.value, limit.count()?.unwrap_or(PAGE_ITEMS)))
+        page(after, &limit)
     }
 
     pub fn headers(&self) -> &HeaderMap {
@@ -107,8 +149,9 @@ impl Call {
         values.map(str::to_ascii_lowercase).any(|value| value.contains(media_type))
     }
 
-    pub async fn body(&mut self, (what, limit): (&'static str, usize)) -> Result<Vec<u8>, Problem> {
-        self.body.read(&self.request.headers, what, limit).await
+    pub async fn body(&mut self, limit: (&'static str, usize)) -> Result<Vec<u8>, Problem> {
+        let hold = |bytes| Ok(self.broker.hold_upload(&mut self.upload, bytes)?);
+        self.body.read(&self.request.headers, limit, self.visitor.gateway.timeouts.idle, hold).await
     }
 
     /// Reads a request that has fields in its body, and no parameters.
@@ -141,6 +184,13 @@ impl Call {
     }
 }
 
+pub(super) fn page(
+    after: Parameter,
+    limit: &Parameter,
+) -> Result<(Option<String>, usize), Problem> {
+    Ok((after.value, limit.count()?.unwrap_or(PAGE_ITEMS)))
+}
+
 fn decode(encoded: &str, code: &'static str) -> Result<String, Problem> {
     let text = percent_decode_str(encoded).decode_utf8();
     Ok(text
@@ -149,7 +199,7 @@ fn decode(encoded: &str, code: &'static str) -> Result<String, Problem> {
 }
 
 /// An empty header counts as none.
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Problem> {
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Problem> {
     let value = headers.get(name).filter(|value| !value.is_empty());
     let text = value.map(|value| std::str::from_utf8(value.as_bytes())).transpose();
     text.map_err(|_| Problem::request(format!("the header `{name}` is not UTF-8")))

@@ -1,4 +1,4 @@
-//! Channels, templates and classes.
+//! Channels, templates and classes, and the handling that all such named things share.
 
 use super::call::{Call, take_own_name};
 use super::reply::{self, Reply};
@@ -10,7 +10,7 @@ pub(super) async fn channels(call: Call) -> Reply {
     let [topic] = call.parameters(["topic"])?;
     call.blocking(move |broker| match topic.text() {
         Some(topic) => reply::list("channels", vec![broker.channel_of(topic)?]),
-        None => reply::list("channels", broker.channels()),
+        None => reply::list("channels", broker.channels()?),
     })
     .await
 }
@@ -24,12 +24,11 @@ pub(super) async fn put_channel(call: Call) -> Reply {
 }
 
 pub(super) async fn delete_channel(call: Call) -> Reply {
-    delete(call, Broker::delete_channel).await
+    change(call, Broker::delete_channel).await
 }
 
 pub(super) async fn templates(call: Call) -> Reply {
-    call.no_parameters()?;
-    call.blocking(|broker| reply::list("templates", broker.templates())).await
+    list(call, "templates", Broker::templates).await
 }
 
 pub(super) async fn template(call: Call) -> Reply {
@@ -41,12 +40,11 @@ pub(super) async fn put_template(call: Call) -> Reply {
 }
 
 pub(super) async fn delete_template(call: Call) -> Reply {
-    delete(call, Broker::delete_template).await
+    change(call, Broker::delete_template).await
 }
 
 pub(super) async fn classes(call: Call) -> Reply {
-    call.no_parameters()?;
-    call.blocking(|broker| reply::list("classes", broker.classes())).await
+    list(call, "classes", Broker::classes).await
 }
 
 pub(super) async fn class(call: Call) -> Reply {
@@ -58,16 +56,25 @@ pub(super) async fn put_class(call: Call) -> Reply {
 }
 
 pub(super) async fn delete_class(call: Call) -> Reply {
-    delete(call, Broker::delete_class).await
+    change(call, Broker::delete_class).await
 }
 
-fn get<T: Serialize>(call: Call, find: fn(&Broker, &str) -> Result<T, Error>) -> Reply {
+pub(super) async fn list<T: Serialize + 'static>(
+    call: Call,
+    name: &'static str,
+    all: fn(&Broker) -> Result<Vec<T>, Error>,
+) -> Reply {
+    call.no_parameters()?;
+    call.blocking(move |broker| reply::list(name, all(broker)?)).await
+}
+
+pub(super) fn get<T: Serialize>(call: Call, find: fn(&Broker, &str) -> Result<T, Error>) -> Reply {
     call.no_parameters()?;
     reply::value(find(call.broker(), &call.rest()?)?)
 }
 
 /// `own_names` are the fields in which the body may repeat the URL's name.
-async fn put<F: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
+pub(super) async fn put<F: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
     mut call: Call,
     own_names: &[&'static str],
     store: fn(&Broker, &str, F) -> Result<T, Error>,
@@ -81,9 +88,10 @@ async fn put<F: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
     call.blocking(move |broker| reply::value(store(broker, &name, fields)?)).await
 }
 
-pub(super) async fn delete(call: Call, remove: fn(&Broker, &str) -> Result<(), Error>) -> Reply {
+/// Makes a change that needs only the name in the URL, and has nothing to answer with.
+pub(super) async fn change(call: Call, make: fn(&Broker, &str) -> Result<(), Error>) -> Reply {
     call.no_parameters()?;
     let name = call.rest()?;
-    call.blocking(move |broker| Ok(remove(broker, &name)?)).await?;
+    call.blocking(move |broker| Ok(make(broker, &name)?)).await?;
     reply::empty()
 }

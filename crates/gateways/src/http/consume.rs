@@ -4,7 +4,6 @@ use super::call::Call;
 use super::reply::{self, Reply};
 use crate::durable::{Acknowledgement, Return};
 use crate::object::Object;
-use std::sync::Arc;
 use std::time::Duration;
 use tidings_broker::units;
 use tidings_event::limits::BATCH_BYTES_MAX;
@@ -26,9 +25,9 @@ pub(super) async fn pull(mut call: Call) -> Reply {
 }
 
 pub(super) async fn ack(mut call: Call) -> Reply {
-    let (name, gateway) = (call.name()?, Arc::clone(&call.gateway));
+    let (name, broker) = (call.name()?, call.broker().clone());
     let pending = call.fields_within(BATCH_BYTES_MAX, |mut fields| {
-        Ok(Acknowledgement::read(&mut fields)?.stage(&gateway.broker, &name)?)
+        Ok(Acknowledgement::read(&mut fields)?.stage(&broker, &name)?)
     });
     let answer = pending.await?.done().await?;
     reply::object(Object::new().with_acknowledged(answer))

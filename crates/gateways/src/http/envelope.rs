@@ -45,7 +45,7 @@ const SECRET_WORDS: [&str; 10] = [
 ];
 const SECRET_KEYS: [&str; 4] = ["access-key", "api-key", "private-key", "subscription-key"];
 /// Only `ce-` headers set these.
-const STANDARD: [&str; 13] = [
+const STANDARD: [&str; 15] = [
     "id",
     "source",
     "type",
@@ -59,6 +59,8 @@ const STANDARD: [&str; 13] = [
     "topic",
     "position",
     "receipt",
+    "publisher",
+    "publishertenant",
 ];
 
 /// Adds the `ce-` headers, as the CloudEvents HTTP binding encodes them.

@@ -1,6 +1,6 @@
 //! From a request's body and headers to events, in each of the forms that they can come in.
 
-use super::call::Call;
+use super::call::{Call, header};
 use super::envelope;
 use crate::problem::Problem;
 use crate::sized_work;
@@ -43,12 +43,23 @@ impl Form {
     }
 }
 
+/// The events of a body that has been read.
+pub(super) fn batch_of(headers: &HeaderMap, topic: &str, body: Vec<u8>) -> Result<Batch, Problem> {
+    Reader::new(Form::of(header(headers, "content-type")?, headers)?, topic, headers)?
+        .read_batch(body)
+}
+
+/// A body as one event, whatever its headers say of its form.
+pub(super) fn plain(headers: &HeaderMap, topic: &str, body: Vec<u8>) -> Result<Batch, Problem> {
+    Reader::new(Form::Plain, topic, headers)?.read_batch(body)
+}
+
 impl Call {
     /// The events of a publish, and whether they came as a batch.
     pub async fn batch(&mut self, topic: &str) -> Result<(Batch, bool), Problem> {
         let form = Form::of(self.header("content-type")?, self.headers())?;
         let body = self.body(form.limit()).await?;
-        let reader = self.reader(form, topic)?;
+        let reader = Reader::new(form, topic, self.headers())?;
         let batch = sized_work(body.len(), || reader.read_batch(body))?;
         Ok((batch, matches!(form, Form::Batch | Form::Lines)))
     }
@@ -64,14 +75,9 @@ impl Call {
             form => form,
         };
         let body = self.body(form.limit()).await?;
-        let reader = self.reader(form, topic)?;
+        let reader = Reader::new(form, topic, self.headers())?;
         let event = sized_work(body.len(), || reader.read_one(body))?;
         Ok(EventBuf { topic: topic.into(), ..event })
-    }
-
-    fn reader<'a>(&'a self, form: Form, topic: &'a str) -> Result<Reader<'a>, Problem> {
-        let content_type = self.header("content-type")?;
-        Ok(Reader { form, topic, content_type, headers: self.headers() })
     }
 }
 
@@ -82,7 +88,11 @@ struct Reader<'a> {
     headers: &'a HeaderMap,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(form: Form, topic: &'a str, headers: &'a HeaderMap) -> Result<Self, Problem> {
+        Ok(Self { form, topic, content_type: header(headers, "content-type")?, headers })
+    }
+
     fn read_batch(&self, body: Vec<u8>) -> Result<Batch, Problem> {
         let mut batch = Batch::default();
         match self.form {

@@ -11,6 +11,7 @@ pub(super) async fn publish(mut call: Call) -> Reply {
     let [priority, ttl, delay, at, feedback, report] =
         call.parameters(["priority", "ttl", "delay", "at", "feedback", "report"])?;
     let (at, feedback, report) = (at.time(), feedback.flag()?, report.flag()?);
+    call.broker().check_publishing(&topic)?;
     let (batch, is_batch) = call.batch(&topic).await?;
     let options = PublishOptions {
         idempotency_key: call.header("idempotency-key")?,

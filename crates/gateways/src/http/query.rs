@@ -4,6 +4,9 @@ use crate::fields::unknown;
 use crate::problem::Problem;
 use axum::http::Uri;
 
+/// Any request may have this, for a client that can't set headers.
+pub(super) const ACCESS_TOKEN: &str = "access_token";
+
 #[derive(Debug)]
 pub(super) struct Parameter {
     name: &'static str,
@@ -18,6 +21,9 @@ pub(super) fn parameters<const N: usize>(
 ) -> Result<[Parameter; N], Problem> {
     let mut all = names.map(|name| Parameter { name, value: None });
     for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        if name == ACCESS_TOKEN {
+            continue;
+        }
         let Some(known) = all.iter_mut().find(|known| known.name == name) else {
             let hint = if N > 0 { ", and a `&` in a value is written %26" } else { "" };
             return Err(Problem::request(unknown("parameter", &name, &names) + hint));

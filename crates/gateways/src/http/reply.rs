@@ -2,7 +2,7 @@
 
 use crate::object::Object;
 use crate::problem::Problem;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -10,9 +10,9 @@ use tidings_broker::Listing;
 
 pub(super) type Reply = Result<Response, Problem>;
 
-/// Marks a response as a refusal with this code.
-#[derive(Clone, Copy)]
-pub(super) struct Refused(pub &'static str);
+/// Marks a response as a refusal.
+#[derive(Clone)]
+pub(super) struct Refused(pub Problem);
 
 /// On a line of its own, which leaves a terminal's prompt where it belongs.
 pub(super) fn line(content_type: &'static str, mut json: Vec<u8>) -> Response {
@@ -42,7 +42,9 @@ pub(super) fn page(name: &'static str, page: Listing<impl Serialize>) -> Reply {
 
 fn status(code: &str) -> StatusCode {
     match code {
-        "no_feedback" => StatusCode::FORBIDDEN,
+        "unauthenticated" => StatusCode::UNAUTHORIZED,
+        "quota_exceeded" => StatusCode::TOO_MANY_REQUESTS,
+        "no_feedback" | "forbidden" | "foreign_origin" | "foreign_host" => StatusCode::FORBIDDEN,
         "not_found" => StatusCode::NOT_FOUND,
         "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
         "timeout" => StatusCode::REQUEST_TIMEOUT,
@@ -51,7 +53,7 @@ fn status(code: &str) -> StatusCode {
         "too_large" => StatusCode::PAYLOAD_TOO_LARGE,
         "unsupported_media_type" => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         "damaged" => StatusCode::INTERNAL_SERVER_ERROR,
-        "unavailable" | "storage_failed" => StatusCode::SERVICE_UNAVAILABLE,
+        "unavailable" | "storage_failed" | "access_changed" => StatusCode::SERVICE_UNAVAILABLE,
         "storage_full" => StatusCode::INSUFFICIENT_STORAGE,
         _ => StatusCode::BAD_REQUEST,
     }
@@ -73,7 +75,15 @@ impl IntoResponse for Problem {
         if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::INSUFFICIENT_STORAGE) {
             response.headers_mut().insert(RETRY_AFTER, RETRY_SECONDS.into());
         }
-        response.extensions_mut().insert(Refused(self.code));
+        if let Some(wait) = self.retry_after {
+            response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            // Offering `Basic` would have browsers ask for a password, and then keep sending it.
+            let challenge = HeaderValue::from_static(r#"Bearer realm="tidings""#);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response.extensions_mut().insert(Refused(self));
         response
     }
 }

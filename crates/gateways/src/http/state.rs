@@ -81,6 +81,7 @@ fn options<'a>(call: &'a Call, lease: Option<&'a str>) -> Result<StateOptions<'a
 
 async fn set(mut call: Call, stage: Setter) -> Reply {
     let (topic, [lease]) = (call.topic()?, call.parameters(["lease"])?);
+    call.broker().check_publishing(&topic)?;
     let (event, options) = (call.event(&topic).await?, options(&call, lease.text())?);
     let pending = sized_work(event.body.len(), || stage(call.broker(), event, &options))?;
     changed(pending.done().await?)

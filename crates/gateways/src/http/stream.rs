@@ -4,6 +4,7 @@
 
 use super::call::Call;
 use super::reply::Reply;
+use crate::metered::{metered, select};
 use crate::problem::Problem;
 use crate::{KEEP_ALIVE, durable, until_full};
 use axum::body::Body;
@@ -12,7 +13,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
-use tidings_broker::{Delivery, PatternOptions, Selection, Session, Start};
+use tidings_broker::{Broker, Delivery, PatternOptions, Selection, Session, Start, Wish};
 use tidings_event::cloudevents::Writer;
 use tokio::time::{Instant, timeout_at};
 
@@ -42,8 +43,9 @@ pub(super) async fn subscribe(call: Call) -> Reply {
         tolerance: tolerance.value,
         max_keys: max_keys.count()?.map(|count| count as u64),
     };
-    let selection =
-        Selection::default().with_options(topic.text(), filter.text(), dialect.text(), options)?;
+    let wish =
+        Wish { topic: topic.text(), filter: filter.text(), dialect: dialect.text(), options };
+    let selection = select(call.broker(), Selection::default(), wish).await?;
     let (follow, left) = (follow.flag()?.unwrap_or(true), limit.count()?.unwrap_or(usize::MAX));
     let from = call.header("last-event-id")?.map(str::to_owned).or(from.time());
     let start = from.map_or(Ok(Start::Now), |text| text.parse())?;
@@ -74,7 +76,11 @@ fn respond(call: &Call, source: Source) -> Response {
     let is_sse = call.accepts(EVENT_STREAM);
     // A comment, so that proxies and clients see the stream open before there is an event.
     let opening = is_sse.then_some(Ok(Bytes::from_static(b": open\n\n")));
-    let feed = Feed { source, lines: Lines { is_sse, writer: Writer::default(), out: Vec::new() } };
+    let feed = Feed {
+        broker: call.broker().clone(),
+        source,
+        lines: Lines { is_sse, writer: Writer::default(), out: Vec::new() },
+    };
     let chunks = futures_util::stream::unfold(feed, |mut feed| async move {
         feed.next().await.map(|chunk| (Ok::<_, Infallible>(chunk), feed))
     });
@@ -88,6 +94,7 @@ fn respond(call: &Call, source: Source) -> Response {
 }
 
 struct Feed {
+    broker: Broker,
     source: Source,
     lines: Lines,
 }
@@ -96,7 +103,15 @@ impl Feed {
     async fn next(&mut self) -> Option<Bytes> {
         let quiet_until = Instant::now() + KEEP_ALIVE;
         while self.lines.out.is_empty() {
-            match timeout_at(quiet_until, self.source.fill(&mut self.lines)).await {
+            let filled = async {
+                tokio::select! {
+                    biased;
+                    has_more = metered(&self.broker, self.source.fill(&mut self.lines)) => has_more,
+                    // A client that comes back is told why, or has its new rights.
+                    _ = self.broker.ended() => false,
+                }
+            };
+            match timeout_at(quiet_until, filled).await {
                 Ok(true) => {}
                 Ok(false) => return None,
                 Err(_) => self.lines.push_keep_alive(),

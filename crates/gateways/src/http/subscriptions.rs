@@ -1,6 +1,6 @@
 //! Making, showing, steering and removing durable subscriptions.
 
-use super::call::{Call, FIELDS_BYTES_MAX, take_own_name};
+use super::call::{Call, FIELDS_BYTES_MAX, page, take_own_name};
 use super::reply::{self, Reply};
 use super::{catalogue, patterns};
 use crate::fields::Fields;
@@ -41,15 +41,20 @@ async fn show_after(
     .await
 }
 
-pub(super) async fn get(call: Call) -> Reply {
-    call.no_parameters()?;
+pub(super) async fn get(mut call: Call) -> Reply {
+    call.take_owner()?;
     show_after(call, |_, _| Ok(())).await
 }
 
-pub(super) async fn list(call: Call) -> Reply {
-    let (after, limit) = call.page()?;
+pub(super) async fn list(mut call: Call) -> Reply {
+    let [after, limit, owner] = call.parameters(["after", "limit", "owner"])?;
+    let (after, limit) = page(after, &limit)?;
+    let list = match owner.text() {
+        Some("*") => Broker::all_subscriptions,
+        _ => call.mean_owner(&owner).map(|()| Broker::subscriptions)?,
+    };
     call.blocking(move |broker| {
-        reply::page("subscriptions", broker.subscriptions(after.as_deref(), limit)?)
+        reply::page("subscriptions", list(broker, after.as_deref(), limit)?)
     })
     .await
 }
@@ -103,16 +108,19 @@ fn read_line(line: &str) -> Result<(String, SubscriptionFields), Problem> {
     Ok((name?, fields))
 }
 
-pub(super) async fn delete(call: Call) -> Reply {
-    catalogue::delete(call, Broker::delete_subscription).await
+pub(super) async fn delete(mut call: Call) -> Reply {
+    call.take_owner()?;
+    catalogue::change(call, Broker::delete_subscription).await
 }
 
 pub(super) async fn pause(mut call: Call) -> Reply {
+    call.take_owner()?;
     call.fields(|fields| fields.finish()).await?;
     show_after(call, |broker, name| broker.pause_subscription(name, true)).await
 }
 
 pub(super) async fn resume(mut call: Call) -> Reply {
+    call.take_owner()?;
     call.fields(|fields| fields.finish()).await?;
     show_after(call, |broker, name| broker.pause_subscription(name, false)).await
 }
@@ -127,8 +135,9 @@ pub(super) async fn rewind(mut call: Call) -> Reply {
     show_after(call, move |broker, name| broker.rewind_subscription(name, &from)).await
 }
 
-pub(super) async fn why(call: Call) -> Reply {
-    let (name, [id, key]) = (call.name()?, call.parameters(["id", "key"])?);
+pub(super) async fn why(mut call: Call) -> Reply {
+    let (name, [id, key, owner]) = (call.name()?, call.parameters(["id", "key", "owner"])?);
+    call.mean_owner(&owner)?;
     let id = match (id.value, key.value) {
         (Some(id), None) => id,
         (None, key) => return patterns::standing(call, name, key).await,

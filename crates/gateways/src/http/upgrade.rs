@@ -1,31 +1,27 @@
 //! `GET /v1/ws`: the handshake that turns a connection into a WebSocket.
 
-use super::Gateway;
-use super::call::class;
+use super::call::{Call, class};
 use super::query::parameters;
+use crate::metered::metered;
 use crate::problem::Problem;
 use crate::websocket::{self, Framing};
 use axum::body::Body;
-use axum::extract::{Request, State};
 use axum::http::HeaderValue;
 use axum::http::header::SEC_WEBSOCKET_PROTOCOL;
 use axum::response::Response;
 use hyper_util::rt::TokioIo;
-use std::sync::Arc;
 use tidings_event::frame::SUBPROTOCOL;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
-pub(super) async fn websocket(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-) -> Result<Response, Problem> {
+pub(super) async fn websocket(call: Call) -> Result<Response, Problem> {
+    let (visitor, broker, request) = call.into_request();
     let mut response = create_response_with_body(&request, Body::empty).map_err(|fault| {
         Problem::request(format!("this address takes only a WebSocket client ({fault})"))
     })?;
     let [] = parameters(request.uri(), [])?;
     let class = class(request.headers())?.map(str::to_owned);
     if let Some(name) = &class {
-        gateway.broker.class(name).map_err(|fault| {
+        broker.check_class(name).map_err(|fault| {
             Problem::request(format!("{fault}; define it, or leave out `Tidings-Class`"))
         })?;
     }
@@ -44,9 +40,12 @@ pub(super) async fn websocket(
             Framing::Json
         };
     let upgrade = hyper::upgrade::on(request);
-    gateway.tasks.clone().spawn(async move {
+    visitor.gateway.tasks.clone().spawn(async move {
         if let Ok(stream) = upgrade.await {
-            websocket::serve(TokioIo::new(stream), framing, class, &gateway).await;
+            // The visitor has the connection's seat, and so is kept until the end.
+            let (broker, stream) = (broker.paced(), TokioIo::new(stream));
+            metered(&broker, websocket::serve(stream, framing, class, &visitor.gateway, &broker))
+                .await;
         }
     });
     Ok(response)

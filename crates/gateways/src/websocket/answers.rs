@@ -5,7 +5,7 @@ use crate::http::Gateway;
 use crate::object::Object;
 use crate::problem::Problem;
 use std::collections::VecDeque;
-use tidings_broker::{Pending, Ticket};
+use tidings_broker::{Broker, Pending, Ticket};
 use tokio_tungstenite::tungstenite::Message;
 
 /// With this many requests unanswered, or this many bytes of them, the next are left unread.
@@ -39,13 +39,14 @@ struct Waiting {
 
 pub(super) struct Answers<'a> {
     gateway: &'a Gateway,
+    broker: &'a Broker,
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
 }
 
 impl<'a> Answers<'a> {
-    pub fn new(gateway: &'a Gateway) -> Self {
-        Self { gateway, waiting: VecDeque::new(), waiting_bytes: 0 }
+    pub fn new(gateway: &'a Gateway, broker: &'a Broker) -> Self {
+        Self { gateway, broker, waiting: VecDeque::new(), waiting_bytes: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -117,8 +118,16 @@ impl<'a> Answers<'a> {
         self.waiting.shrink_to_fit();
     }
 
+    /// Tells the client that its requests are being left unread, and why.
+    pub fn tell_of_pause(&self, problem: &Problem, outgoing: &mut Outgoing) {
+        self.gateway.note_refusal(self.broker, true, problem);
+        outgoing.push_answer(text_message(
+            Echo::default().answer("throttled").with_problem(problem).finish(),
+        ));
+    }
+
     fn refusal(&self, problem: &Problem, echo: Echo) -> Message {
-        self.gateway.note_refusal(problem.code);
+        self.gateway.note_refusal(self.broker, true, problem);
         text_message(echo.answer("error").with_problem(problem).finish())
     }
 }

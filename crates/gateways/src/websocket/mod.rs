@@ -16,16 +16,17 @@ mod together;
 
 use crate::KEEP_ALIVE;
 use crate::http::Gateway;
+use crate::problem::Problem;
 use answers::{Answers, Echo};
 use consumers::Consumers;
 use futures_util::{FutureExt, Sink, Stream, StreamExt};
 use outgoing::{Outgoing, text_message};
 use std::time::Duration;
-use tidings_broker::{Broker, Events, Session};
+use tidings_broker::{Broker, Events, Quota, Session};
 use tidings_event::limits::BATCH_BYTES_MAX;
 use together::Together;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
@@ -39,6 +40,9 @@ const TURN_BYTES: usize = 256 << 10;
 const MESSAGE_BYTES: usize = 64;
 /// How long a client gets to see the closing message and answer it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How often a client that stays past its rates is told so.
+const TELL_EVERY: Duration = Duration::from_secs(1);
 
 /// How events are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +64,10 @@ struct Connection<'a> {
     outgoing: Outgoing,
     /// Empty between turns.
     together: Together,
+    /// Its grants can't tell publishes on one topic apart.
+    may_gather: bool,
+    /// The most messages and bytes in a turn, which are a small part of what its rates allow in a second.
+    turn_max: (u64, usize),
 }
 
 pub(crate) async fn serve(
@@ -67,6 +75,7 @@ pub(crate) async fn serve(
     framing: Framing,
     class: Option<String>,
     gateway: &Gateway,
+    broker: &Broker,
 ) {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BYTES)
@@ -74,18 +83,24 @@ pub(crate) async fn serve(
         .max_frame_size(Some(BATCH_BYTES_MAX));
     let (mut sink, mut messages) =
         WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
+    let tenth = |quota| broker.quota(quota).unwrap_or(u64::MAX) / 10;
     let mut connection = Connection {
-        broker: &gateway.broker,
+        broker,
         class,
-        session: gateway.broker.session(),
+        session: broker.session(),
         consumers: Consumers::default(),
-        answers: Answers::new(gateway),
+        answers: Answers::new(gateway, broker),
         outgoing: Outgoing::new(framing),
         together: Together::default(),
+        may_gather: broker.judges_alike(),
+        turn_max: (tenth(Quota::Rate), tenth(Quota::Bytes).min(TURN_BYTES as u64) as usize),
     };
     let Some((code, reason)) = connection.run(&mut messages, &mut sink).await else { return };
     let Connection { session, consumers, mut answers, mut outgoing, .. } = connection;
     drop((session, consumers));
+    if broker.check_caller().is_err() {
+        outgoing.drop_events();
+    }
     answers.release_all(&mut outgoing).await;
     outgoing.push(Message::Close(Some(CloseFrame { code, reason: reason.into() })));
     let close = async {
@@ -94,7 +109,7 @@ pub(crate) async fn serve(
         }
         // Unread input would turn the close into a reset, and the client would never see the reason.
         if let Ok(mut socket) = messages.reunite(sink)
-            && code != CloseCode::Away
+            && !matches!(code, CloseCode::Away | CloseCode::Policy | CloseCode::Restart)
         {
             let _ = tokio::io::copy(socket.get_mut(), &mut tokio::io::sink()).await;
         }
@@ -110,12 +125,22 @@ impl Connection<'_> {
     ) -> Farewell {
         let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
         keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut ended, mut told) = (std::pin::pin!(self.broker.ended()), None::<Instant>);
         loop {
             // Events are taken only once all else is sent, so sending mustn't wait for its turn.
             if !self.outgoing.is_idle() {
                 self.outgoing.send(sink).now_or_never().transpose().ok()?;
             }
-            let (is_idle, has_room) = (self.outgoing.is_idle(), self.has_room());
+            // A client that is past its rates is slowed down, which loses nothing and keeps its order.
+            let pause = self.broker.pause().map(Problem::from);
+            if let Some(problem) =
+                pause.as_ref().filter(|_| told.is_none_or(|it| it.elapsed() >= TELL_EVERY))
+            {
+                told = Some(Instant::now());
+                self.answers.tell_of_pause(problem, &mut self.outgoing);
+            }
+            let pause = pause.and_then(|problem| problem.retry_after);
+            let (is_idle, has_room) = (self.outgoing.is_idle(), self.has_room() && pause.is_none());
             // Of the branches that are ready, one is chosen at random, so none starves the others.
             tokio::select! {
                 first = messages.next(), if has_room => {
@@ -129,8 +154,10 @@ impl Connection<'_> {
                 () = self.answers.first_done(), if !self.answers.is_empty() => self.catch_up(is_idle),
                 is_ready = self.session.ready(), if is_idle => match is_ready {
                     true => self.outgoing.push_events(&mut self.session),
-                    false => return Some((CloseCode::Away, "the server is stopping".into())),
+                    false => return Some(dismissal(self.broker.check_caller().err())),
                 },
+                cause = &mut ended => return Some(dismissal(Some(cause))),
+                () = async { sleep(pause.unwrap_or_default()).await }, if pause.is_some() => {}
                 (id, taken) = self.consumers.next(), if is_idle => self.pass_on(id, taken),
                 sent = self.outgoing.send(sink), if !is_idle => sent.ok()?,
                 _ = keep_alive.tick(), if is_idle => {
@@ -152,7 +179,7 @@ impl Connection<'_> {
         mut message: Option<Result<Message, Error>>,
         messages: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
     ) -> Result<(), Farewell> {
-        let mut turn_bytes = 0;
+        let (mut turn_messages, mut turn_bytes) = (0, 0);
         loop {
             let request = message.ok_or(None)?.map_err(|fault| farewell_for(&fault))?;
             if let Message::Binary(bytes) = &request {
@@ -165,7 +192,8 @@ impl Connection<'_> {
                 }
             }
             turn_bytes += request.len() + MESSAGE_BYTES;
-            if turn_bytes >= TURN_BYTES {
+            turn_messages += 1;
+            if turn_messages >= self.turn_max.0 || turn_bytes >= self.turn_max.1 {
                 self.stage_gathered(true);
                 self.answers.hurry();
                 tokio::task::yield_now().await;
@@ -192,7 +220,7 @@ impl Connection<'_> {
         match taken {
             Ok(events) => self.outgoing.push_taken(id, &events),
             // The closing message says so for all of them.
-            Err(_) if self.broker.is_closed() => {}
+            Err(_) if self.broker.is_closed() || self.broker.check_caller().is_err() => {}
             Err(error) => {
                 let notice = Echo { reference: None, id: Some(id) }.answer("ended");
                 self.outgoing
@@ -210,6 +238,17 @@ async fn without_waiting(work: impl Future<Output = ()>) -> bool {
         work.await;
     }
     is_done
+}
+
+/// For a caller that has been ended, or else for a server that is stopping.
+fn dismissal(cause: Option<tidings_broker::Error>) -> (CloseCode, String) {
+    /// Of the reason in a closing message, by RFC 6455.
+    const REASON_BYTES_MAX: usize = 123;
+    let Some(cause) = cause else { return (CloseCode::Away, "the server is stopping".into()) };
+    let mut reason = cause.to_string();
+    reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
+    let is_change = cause == tidings_broker::Error::AccessChanged;
+    (if is_change { CloseCode::Restart } else { CloseCode::Policy }, reason)
 }
 
 fn farewell_for(fault: &Error) -> Farewell {

@@ -13,6 +13,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 /// With this many bytes of answers unsent, the client's requests are left unread.
 const ANSWERS_BYTES_MAX: usize = 8 << 20;
 
+const EVENT: &[u8] = br#"{"op":"event","subscriptions":"#;
+
 pub(super) struct Outgoing {
     framing: Framing,
     messages: VecDeque<Message>,
@@ -109,7 +111,7 @@ impl Outgoing {
     /// Gives the size of the message.
     fn push_json(&mut self, delivery: Delivery<'_>) -> usize {
         let mut out = Vec::with_capacity(delivery.batch().record(delivery.index).len() + 384);
-        out.extend_from_slice(br#"{"op":"event","subscriptions":"#);
+        out.extend_from_slice(EVENT);
         for (index, id) in delivery.subscriptions.iter().enumerate() {
             out.push(if index == 0 { b'[' } else { b',' });
             out.extend_from_slice(itoa::Buffer::new().format(*id).as_bytes());
@@ -120,6 +122,14 @@ impl Outgoing {
         let bytes = out.len();
         self.push(text_message(out));
         bytes
+    }
+
+    /// Throws away the events that have not been sent.
+    pub fn drop_events(&mut self) {
+        self.messages.retain(|message| match message {
+            Message::Text(text) => !text.as_bytes().starts_with(EVENT),
+            other => !other.is_binary(),
+        });
     }
 
     /// Gives back the room of a burst, so that an idle connection is small.

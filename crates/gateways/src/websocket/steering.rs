@@ -4,9 +4,10 @@ use super::Connection;
 use super::answers::Echo;
 use crate::durable::Stream;
 use crate::fields::Fields;
+use crate::metered::select;
 use crate::object::Object;
 use crate::problem::Problem;
-use tidings_broker::{Error, PatternOptions, Selection, Start};
+use tidings_broker::{Broker, Error, PatternOptions, Selection, Start, Wish};
 
 const OPS: &str = "`op` must be subscribe, change, unsubscribe, publish, ack, nack or feedback";
 
@@ -45,7 +46,7 @@ impl Connection<'_> {
         if let Some(name) = fields.text("name")? {
             return self.consume(id, &name, fields).map(|()| None);
         }
-        let selection = take_selection(fields, Selection::default())?;
+        let selection = take_selection(self.broker, fields, Selection::default()).await?;
         let start = fields.text("from")?.map_or(Ok(Start::Now), |text| text.parse())?;
         discard_nulls(fields, &["window", "limit"]);
         fields.finish()?;
@@ -74,7 +75,7 @@ impl Connection<'_> {
                 "subscription {id} is durable; change it with PUT /v1/subscriptions/{{name}}"
             )));
         }
-        let selection = take_selection(fields, self.session.selection(id)?)?;
+        let selection = take_selection(self.broker, fields, self.session.selection(id)?).await?;
         fields.finish()?;
         Ok(self.session.change(id, selection).await?)
     }
@@ -90,7 +91,11 @@ impl Connection<'_> {
     }
 }
 
-fn take_selection(fields: &mut Fields<'_>, base: Selection) -> Result<Selection, Problem> {
+async fn take_selection(
+    broker: &Broker,
+    fields: &mut Fields<'_>,
+    base: Selection,
+) -> Result<Selection, Problem> {
     let (topic, filter) = (fields.text("topic")?, fields.text("where")?);
     let dialect = fields.text("dialect")?;
     let options = PatternOptions {
@@ -101,7 +106,8 @@ fn take_selection(fields: &mut Fields<'_>, base: Selection) -> Result<Selection,
         tolerance: fields.text("tolerance")?,
         max_keys: fields.count("max_keys")?.map(|count| count as u64),
     };
-    Ok(base.with_options(topic.as_deref(), filter.as_deref(), dialect.as_deref(), options)?)
+    let [topic, filter, dialect] = [&topic, &filter, &dialect].map(Option::as_deref);
+    select(broker, base, Wish { topic, filter, dialect, options }).await
 }
 
 /// Fields of the other kind of subscription may be there as `null`, which is to leave them out.

@@ -42,6 +42,9 @@ impl Connection<'_> {
     /// Takes a publish to be staged with its neighbours, or else stages those that came before it.
     #[inline]
     pub fn gather(&mut self, publish: &Publish<'_>) -> bool {
+        if !self.may_gather {
+            return false;
+        }
         self.together.add(publish)
             || !self.together.publishes.is_empty() && {
                 self.stage_gathered(false);

@@ -136,7 +136,8 @@ impl Driver {
     pub fn show(&mut self, now_us: i64, event: Event<'_>) -> Vec<u8> {
         self.advance(now_us);
         let (rule, origin, number) = (self.run.rule(), Origin::default(), self.published);
-        let stamp = Stamp { origin: &origin, number, sequence: number, time_us: now_us };
+        let stamp =
+            Stamp { origin: &origin, number, sequence: number, time_us: now_us, publisher: None };
         // A server parses only the fields that somebody names.
         let (mut paths, mut document) = (Paths::default(), Document::default());
         let mut want = |path: &tidings_filter::Path| _ = paths.want(path.keys());

@@ -107,7 +107,7 @@ pub fn recover(
         tables,
         log: log.into(),
         blocks: Default::default(),
-        damage: damage.into(),
+        damage: Vec::from_iter(damage.into_iter().take(super::DAMAGE_REPORTS_MAX)).into(),
         segments_skipped: 0.into(),
         spare_bytes: 0.into(),
         other_bytes: 0.into(),

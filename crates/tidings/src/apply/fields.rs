@@ -2,10 +2,11 @@
 
 use super::kind::{Fields, Kind};
 use crate::filter;
+use crate::toml_file::Entry;
 use anyhow::{anyhow, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidings_broker::limits::{DESCRIPTION_BYTES_MAX, NAME_BYTES_MAX};
-use tidings_broker::{Selection, Start, SubscriptionFields, units};
+use tidings_broker::{RoleFields, Selection, Start, SubscriptionFields, units};
 use tidings_event::topic;
 use tidings_filter::Dialect;
 use tidings_store::Priority;
@@ -15,6 +16,9 @@ pub fn check_name(kind: Kind, name: &str) -> Result<(), String> {
     match (kind, name) {
         (Kind::Channel, "**") => Ok(()),
         (Kind::Channel, _) => topic::check(name).map_err(|fault| fault.to_string()),
+        (Kind::Role, "operator") => {
+            Err("the role `operator` is built in and can't be changed; define another".into())
+        }
         (Kind::Template, "persistent" | "volatile") => {
             Err(format!("the template `{name}` is built in and can't be changed; define another"))
         }
@@ -69,6 +73,21 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
         _ => {}
     }
     Ok(text.into())
+}
+
+/// A role's list of grants, or its quotas. A grant that is only a topic may be just that.
+pub fn checked_right(entry: &Entry) -> Result<Value, String> {
+    let whole = |grant: Value| if grant.is_string() { json!({"topic": grant}) } else { grant };
+    let value = match entry.json() {
+        quotas if entry.key == "quotas" => quotas,
+        Value::Array(grants) => grants.into_iter().map(whole).collect(),
+        grant => vec![whole(grant)].into(),
+    };
+    let role = serde_json::from_value::<RoleFields>(json!({&entry.key: value}));
+    role.map_err(|fault| format!("`{}` is wrong: {fault}", entry.key))?
+        .check()
+        .map_err(|it| it.to_string())?;
+    Ok(value)
 }
 
 /// Refuses a subscription whose fields are each right, and don't go together.

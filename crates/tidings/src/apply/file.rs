@@ -6,7 +6,7 @@ use crate::toml_file::{Entry, TomlFile, Value};
 use std::collections::HashMap;
 use tidings_broker::{SubscriptionFields, trim_prefix};
 
-/// One template, class, channel or subscription of a file.
+/// One role, template, class, channel or subscription of a file.
 #[derive(Debug)]
 pub struct Item {
     pub kind: Kind,
@@ -43,7 +43,7 @@ impl Reader {
                 return entries.iter().for_each(|entry| self.item(kind, None, entry));
             }
             (Some(kind), _) => shape(kind),
-            _ if matches!(key, "observers" | "roles") => {
+            _ if key == "observers" => {
                 format!("`{key}` are not in this version; remove them")
             }
             _ => section.unknown(&Kind::ALL.map(Kind::section)),
@@ -96,6 +96,7 @@ fn field(kind: Kind, entry: &Entry, dialect: Option<&str>) -> Result<serde_json:
     if kind.keys().contains(&key) {
         match (key, &entry.value) {
             ("resolved", Value::Boolean(_)) | ("expect", Value::Array(_)) => Ok(entry.json()),
+            _ if kind == Kind::Role && key != "description" => fields::checked_right(entry),
             ("resolved", _) => Err("`resolved` is true or false, with no quotes".into()),
             ("expect", _) => {
                 Err(r#"`expect` is a list of keys, such as ["backup", "report"]"#.into())

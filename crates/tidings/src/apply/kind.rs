@@ -4,7 +4,9 @@ use super::file::Item;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::fmt;
-use tidings_client::{Api, ChannelSettings, ClassSettings, Error, SubscriptionSettings};
+use tidings_client::{
+    Api, ChannelSettings, ClassSettings, Error, RoleSettings, SubscriptionSettings,
+};
 
 pub type Fields = Map<String, Value>;
 
@@ -14,6 +16,7 @@ pub type Present = BTreeMap<(Kind, String), Fields>;
 /// In the order in which they are made, so that nothing comes before what it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
+    Role,
     Template,
     Class,
     Channel,
@@ -21,11 +24,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Template, Self::Class, Self::Channel, Self::Subscription];
+    pub const ALL: [Self; 5] =
+        [Self::Role, Self::Template, Self::Class, Self::Channel, Self::Subscription];
 
     /// Its key in a file.
     pub fn section(self) -> &'static str {
         match self {
+            Self::Role => "roles",
             Self::Template => "templates",
             Self::Class => "classes",
             Self::Channel => "channels",
@@ -43,6 +48,9 @@ impl Kind {
         match self {
             Self::Template | Self::Channel => {
                 &["template", "retention", "max_size", "priority", "ttl", "description"]
+            }
+            Self::Role => {
+                &["publish", "subscribe", "observe", "administer", "quotas", "description"]
             }
             Self::Class => &["priority", "description"],
             Self::Subscription => &[
@@ -74,6 +82,7 @@ impl Kind {
             Self::Template => {
                 api.put_template(name, &ChannelSettings::from_json(json)?).await.map(drop)
             }
+            Self::Role => api.put_role(name, &RoleSettings::from_json(json)?).await.map(drop),
             Self::Class => api.put_class(name, &ClassSettings::from_json(json)?).await.map(drop),
             Self::Channel => {
                 api.put_channel(name, &ChannelSettings::from_json(json)?).await.map(drop)
@@ -87,6 +96,7 @@ impl Kind {
     pub async fn remove(self, api: &Api, name: &str) -> Result<(), Error> {
         match self {
             Self::Template => api.delete_template(name).await,
+            Self::Role => api.delete_role(name).await,
             Self::Class => api.delete_class(name).await,
             Self::Channel => api.delete_channel(name).await,
             Self::Subscription => api.delete_subscription(name).await,
@@ -98,11 +108,19 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Template => "template",
+            Self::Role => "role",
             Self::Class => "class",
             Self::Channel => "channel",
             Self::Subscription => "subscription",
         })
     }
+}
+
+/// A tenant can apply its own subscriptions, and has none of what it may not list.
+fn allowed<T>(listed: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
+    listed.or_else(
+        |error| if error.code() == Some("forbidden") { Ok(Vec::new()) } else { Err(error) },
+    )
 }
 
 /// Asks for all that a plan needs. Subscriptions can be millions, so only a prune lists them.
@@ -111,9 +129,18 @@ pub async fn fetch(api: &Api, items: &[Item], is_pruning: bool) -> anyhow::Resul
     let mut keep = |kind, name, json: String| {
         serde_json::from_str(&json).map(|fields| drop(present.insert((kind, name), fields)))
     };
-    api.templates().await?.into_iter().try_for_each(|it| keep(Kind::Template, it.name, it.json))?;
-    api.classes().await?.into_iter().try_for_each(|it| keep(Kind::Class, it.name, it.json))?;
-    api.channels().await?.into_iter().try_for_each(|it| keep(Kind::Channel, it.prefix, it.json))?;
+    allowed(api.roles().await)?
+        .into_iter()
+        .try_for_each(|it| keep(Kind::Role, it.name, it.json))?;
+    allowed(api.templates().await)?
+        .into_iter()
+        .try_for_each(|it| keep(Kind::Template, it.name, it.json))?;
+    allowed(api.classes().await)?
+        .into_iter()
+        .try_for_each(|it| keep(Kind::Class, it.name, it.json))?;
+    allowed(api.channels().await)?
+        .into_iter()
+        .try_for_each(|it| keep(Kind::Channel, it.prefix, it.json))?;
     for item in items.iter().filter(|item| item.kind == Kind::Subscription) {
         match api.subscription(&item.name).await {
             Err(error) if error.code() == Some("not_found") => {}

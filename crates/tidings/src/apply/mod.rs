@@ -1,4 +1,4 @@
-//! `tidings apply`: brings a server's templates, classes, channels and subscriptions in line with
+//! `tidings apply`: brings a server's roles, templates, classes, channels and subscriptions in line with
 //! a TOML file. `file` reads it, `fields` checks each value, and `plan` finds the difference.
 
 mod fields;
@@ -18,7 +18,7 @@ use tidings_client::Api;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A TOML file of templates, classes, channels and subscriptions, or - for standard input
+    /// A TOML file of roles, templates, classes, channels and subscriptions, or - for standard input
     file: PathBuf,
 
     /// Show the difference, and change nothing

@@ -48,7 +48,7 @@ pub fn steps(
     let (mut steps, mut faults) = (Vec::new(), Vec::new());
     for item in in_order(items) {
         let outcome = match item.kind {
-            Kind::Class | Kind::Subscription => Ok(item.fields.clone()),
+            Kind::Role | Kind::Class | Kind::Subscription => Ok(item.fields.clone()),
             Kind::Template | Kind::Channel => match templates.get(template_of(item)) {
                 Some(template) => with_template(item, template),
                 None => Err(no_template(template_of(item), &wanted, present)),

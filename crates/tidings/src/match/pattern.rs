@@ -192,7 +192,8 @@ impl Trial {
         while let Some(held @ Held { time_us, number, .. }) = order.pop() {
             let (event, sighting) = held.open();
             self.advance(order, time_us, output)?;
-            let stamp = Stamp { origin: &self.origin, number, sequence: number, time_us };
+            let stamp =
+                Stamp { origin: &self.origin, number, sequence: number, time_us, publisher: None };
             self.run.see(time_us, event, stamp, sighting);
         }
         order.clock_us().map_or(Ok(()), |clock_us| self.advance(order, clock_us, output))
@@ -222,8 +223,13 @@ impl Trial {
         let firings = take(&mut self.run);
         self.printed += firings.len() as u64;
         firings.iter().filter(|_| !self.count_alone).try_for_each(|firing| {
-            let stamp =
-                Stamp { origin: &self.origin, number: 0, sequence: 0, time_us: firing.time_us };
+            let stamp = Stamp {
+                origin: &self.origin,
+                number: 0,
+                sequence: 0,
+                time_us: firing.time_us,
+                publisher: None,
+            };
             output.json_with(|out| self.writer.write(&self.composer.compose(firing), &stamp, out))
         })
     }

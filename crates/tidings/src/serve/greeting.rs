@@ -1,38 +1,88 @@
 //! What a server says once it is ready.
 
 use super::settings::{DEFAULT_ADDRESS, LogFormat, Settings};
+use crate::output::Output;
 use crate::report;
-use std::net::SocketAddr;
-use tidings_broker::Channel;
+use tidings_broker::Broker;
+use tidings_wire::Listener;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub fn greet(settings: &Settings, address: SocketAddr, default_channel: &Channel) {
+/// `token` is the operator's, if it has just been made.
+pub fn greet(
+    settings: &Settings,
+    listener: &Listener,
+    broker: &Broker,
+    token: Option<String>,
+) -> anyhow::Result<()> {
+    if let Some(token) = token {
+        show_token(settings, &token)?;
+    }
+    announce(settings, listener, broker)?;
+    if !listener.is_local() && listener.tls.is_none() {
+        tracing::warn!(
+            "tokens and events cross the network unencrypted; give --tls-cert and --tls-key, unless a proxy has the TLS"
+        );
+    } else if !broker.needs_sign_in() && broker.has_tokens() {
+        tracing::warn!(
+            "there are tokens, but a client that shows none is the operator; add --sign-in to insist on them"
+        );
+    }
+    Ok(())
+}
+
+/// It goes to standard output, and so not where the logs go.
+fn show_token(settings: &Settings, token: &str) -> anyhow::Result<()> {
+    const NEWS: &str =
+        "Clients must sign in. The operator's token is on standard output, this once";
+    match settings.log_format {
+        LogFormat::Json => tracing::info!("{NEWS}"),
+        LogFormat::Text => report::note(format_args!("{NEWS}:")),
+    }
+    let mut output = Output::new();
+    output.piece(Default::default(), &format!("TIDINGS_TOKEN={token}"));
+    output.end_line().and_then(|()| output.flush())
+}
+
+fn announce(settings: &Settings, listener: &Listener, broker: &Broker) -> anyhow::Result<()> {
+    let (channel, sign_in) = (broker.channel("**")?, broker.needs_sign_in());
     let data = std::path::absolute(&settings.data).unwrap_or_else(|_| settings.data.clone());
-    let (data, persistent) = (data.display(), default_channel.persistent);
-    let retention = default_channel.fields.retention.as_deref();
-    let max_size = default_channel.fields.max_size.as_ref().and_then(|size| size.as_str());
+    let (data, persistent) = (data.display(), channel.persistent);
+    let retention = channel.fields.retention.as_deref();
+    let max_size = channel.fields.max_size.as_ref().and_then(|size| size.as_str());
+    let (at, scheme) = (listener.address(), if listener.tls.is_some() { "https" } else { "http" });
+    let address = format!("{scheme}://{at}");
     if settings.log_format == LogFormat::Json {
-        let (address, version) = (format!("http://{address}"), VERSION);
-        return tracing::info!(address, version, %data, persistent, retention, max_size, "listening");
+        tracing::info!(address, version = VERSION, %data, sign_in, persistent, retention, max_size, "listening");
+        return Ok(());
     }
     let keeping = match retention.zip(max_size) {
         Some((age, size)) => format!("persistent: it keeps events for {age}, or up to {size}"),
         None => "volatile: its events are not stored, and go when the server stops".into(),
     };
-    let server = match address.to_string() {
-        usual if usual == DEFAULT_ADDRESS => String::new(),
-        other => format!(" --server {other}"),
+    let near =
+        if at.ip().is_unspecified() { format!("localhost:{}", at.port()) } else { at.to_string() };
+    let near = if listener.tls.is_some() { format!("https://{near}") } else { near };
+    let is_usual = [DEFAULT_ADDRESS, "localhost:7410"].contains(&&*near);
+    let server = if is_usual { String::new() } else { format!(" --server {near}") };
+    let tries = match sign_in {
+        true => format!(
+            "Try, in another terminal with the operator's token in TIDINGS_TOKEN:
+  tidings tokens add shop --publish 'orders/**' --subscribe 'orders/**'{server}"
+        ),
+        false => format!(
+            r#"Try, in two other terminals:
+  tidings sub 'orders/**' --where 'total > 100'{server}
+  curl -d '{{"id":7,"total":250}}' {near}/v1/events/orders/new"#
+        ),
     };
     report::note(format_args!(
-        r#"Tidings {VERSION} is listening on http://{address}
+        "Tidings {VERSION} is listening on {address}
 Its data is in {data}
 The default channel is {keeping}.
 
-Try, in two other terminals:
-  tidings sub 'orders/**' --where 'total > 100'{server}
-  curl -d '{{"id":7,"total":250}}' {address}/v1/events/orders/new
-
-"#
+{tries}
+"
     ));
+    Ok(())
 }

@@ -1,30 +1,28 @@
 //! `tidings serve`: wires a store, a broker and its gateways together, and stops them cleanly.
 
 mod greeting;
+mod security;
 mod settings;
 
 pub use settings::{Args, DEFAULT_DATA};
 
 use crate::signals;
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, ensure};
 use settings::{LogFormat, Settings};
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
-use tidings_broker::Broker;
+use tidings_broker::{Broker, Options};
+use tidings_gateways::http::origin::ANY_ORIGIN;
 use tidings_store::EmbeddedStore;
-use tidings_wire::{Listener, Tasks};
+use tidings_wire::jwt::Verifier;
+use tidings_wire::{Listener, Tasks, Tls};
 use tokio::task::block_in_place;
 
 /// How long connections get to finish once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    if std::env::var_os("TIDINGS_ADMIN_TOKEN").is_some_and(|token| !token.is_empty()) {
-        bail!(
-            "TIDINGS_ADMIN_TOKEN is set, but this version has no sign-in and would let everyone in; unset it"
-        );
-    }
     let settings = Settings::of(args)?;
     start_logging(&settings);
     // Each connection takes a file descriptor, and the usual soft limit is only 1,024.
@@ -53,18 +51,38 @@ fn start_logging(settings: &Settings) {
 async fn serve(settings: &Settings) -> anyhow::Result<()> {
     signals::survive_file_size_limit().context("can't listen for signals")?;
     // First, so that a wrong address leaves no folder behind. Connections wait until it is served.
-    let listener = Listener::bind(&settings.listen)?;
-    let address = listener.address();
+    let (mut listener, security, tasks) =
+        (Listener::bind(&settings.listen)?, &settings.security, Tasks::default());
+    listener.tls = security
+        .tls()
+        .map(|files| Tls::watch(files, &tasks))
+        .transpose()
+        .map_err(|it| anyhow!(it))?;
+    listener.timeouts = security.timeouts;
+    let mut options = Options { access: security.policy.clone(), ..settings.broker.clone() };
+    options.access.needs_sign_in |= !listener.is_local();
     let store = Arc::new(block_in_place(|| EmbeddedStore::open(&settings.data))?);
     let torn_tail = store.torn_tail().cloned();
-    let broker = block_in_place(|| Broker::start(store, settings.broker.clone()))
+    let broker = block_in_place(|| Broker::start(store, options))
         .map_err(|fault| start_fault(fault, settings))?;
     // Before the address is printed, so that whoever waits for that may signal at once. Until
     // now a signal simply ends the process, which loses nothing.
     let told_to_stop = signals::stop().context("can't listen for signals")?;
-    let tasks = Tasks::default();
-    tidings_gateways::http::serve(listener, broker.clone(), &tasks);
-    greeting::greet(settings, address, &broker.channel("**")?);
+    ensure!(
+        broker.needs_sign_in() || !security.sites.origins.iter().any(|it| it == ANY_ORIGIN),
+        "with no sign-in, the origin `*` would hand the server to every web page; add --sign-in, or name the sites"
+    );
+    let token = block_in_place(|| broker.create_operator_token())
+        .map_err(|fault| start_fault(fault, settings))?;
+    greeting::greet(settings, &listener, &broker, token)?;
+    let verifier = Verifier::start(&security.issuers, &tasks);
+    tidings_gateways::http::serve(
+        listener,
+        broker.clone(),
+        verifier,
+        security.sites.clone(),
+        &tasks,
+    );
     if let Some(torn_tail) = torn_tail {
         tracing::warn!("{torn_tail}; that was cut off");
     }
@@ -89,5 +107,5 @@ fn start_fault(fault: tidings_broker::Error, settings: &Settings) -> anyhow::Err
         "damaged" => format!("\nhint: `tidings check --data {data}` says more"),
         _ => String::new(),
     };
-    anyhow::anyhow!("can't start on the data folder {data}: {fault}{mend}")
+    anyhow!("can't start on the data folder {data}: {fault}{mend}")
 }

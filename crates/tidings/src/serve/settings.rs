@@ -1,5 +1,6 @@
 //! A server's settings. Flags and variables come before the file, and the file before the defaults.
 
+use super::security::{self, Security};
 use crate::toml_file::{Entry, TomlFile};
 use clap::ValueEnum;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ const KEYS: [&str; 8] = [
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The address to listen on, which must be on loopback [default: 127.0.0.1:7410]
+    /// The address to listen on; beyond loopback, clients must sign in [default: 127.0.0.1:7410]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The folder for the server's data, which is made if it is missing [default: ./tidings-data]
@@ -41,6 +42,8 @@ pub struct Args {
     /// The least severe logs to write: error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL", env = "TIDINGS_LOG_LEVEL")]
     log_level: Option<LevelFilter>,
+    #[command(flatten)]
+    security: security::Flags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -56,6 +59,7 @@ pub struct Settings {
     pub log_format: LogFormat,
     pub log_level: LevelFilter,
     pub broker: Options,
+    pub security: Security,
 }
 
 impl Settings {
@@ -66,11 +70,16 @@ impl Settings {
             log_format: LogFormat::Text,
             log_level: LevelFilter::INFO,
             broker: Options::default(),
+            security: Security::default(),
         };
         if let Some(path) = &args.config {
             let (file, folder) = (TomlFile::read(path)?, path.parent().unwrap_or(Path::new("")));
             for entry in &file.entries {
-                base.set(entry, folder).map_err(|fault| file.fault(entry.line, fault))?;
+                let taken = match security::KEYS.contains(&&*entry.key) {
+                    true => base.security.set(entry, folder),
+                    false => base.set(entry, folder).map_err(|fault| (entry.line, fault)),
+                };
+                taken.map_err(|(line, fault)| file.fault(line, fault))?;
             }
         }
         Ok(Self {
@@ -79,6 +88,7 @@ impl Settings {
             log_format: args.log_format.unwrap_or(base.log_format),
             log_level: args.log_level.unwrap_or(base.log_level),
             broker: Options { name: args.name.unwrap_or(base.broker.name), ..base.broker },
+            security: base.security.with(args.security)?,
         })
     }
 
@@ -109,16 +119,16 @@ impl Settings {
             }
             ("idempotency_memory", text) => self.broker.key_bytes = size(text?)?,
             ("volatile_memory", text) => self.broker.volatile_bytes = size(text?)?,
-            ("templates" | "classes" | "channels" | "subscriptions", _) => {
+            ("roles" | "templates" | "classes" | "channels" | "subscriptions", _) => {
                 return Err(format!("`{key}` are not settings; give them to `tidings apply`"));
             }
-            _ => return Err(entry.unknown(&KEYS)),
+            _ => return Err(entry.unknown(&[&KEYS[..], &security::KEYS].concat())),
         }
         Ok(())
     }
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     if is_plain && (1..=64).contains(&text.len()) {
         Ok(text.into())

@@ -65,7 +65,7 @@ fn a_fault_anywhere_has_its_line_and_changes_nothing() {
     let served = Served::start();
     for (rest, line, cause) in [
         ("[observers.o]", 2, "not in this version"),
-        ("[[roles]]", 2, "not in this version"),
+        ("[[roles]]", 2, "has no `name`"),
         ("[chanels.a]", 2, "no key `chanels`"),
         ("[channels.a]\nretension = '1d'", 3, "no key `retension`"),
         ("[channels.a]\nretention = 7", 3, "duration"),

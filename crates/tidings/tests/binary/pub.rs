@@ -50,7 +50,9 @@ fn without_a_server_it_says_how_to_start_one() {
     let address = socket.local_addr().unwrap().to_string();
     run(&["pub", "t", "x", "--server", &address], "").is(2, "").says("`tidings serve`");
     run(&["sub", "t", "--server", &address], "").is(2, "").says("`tidings serve`");
-    run(&["sub", "t", "--server", &format!("https://{address}")], "").is(2, "").says("no TLS");
+    run(&["sub", "t", "--server", &format!("https://{address}")], "")
+        .is(2, "")
+        .says("`tidings serve`");
 }
 
 #[test]

@@ -1,0 +1,173 @@
+//! What every request goes through before its route: where it is from, who sent it, and whether they
+//! have room for it. A handler can only get the handle that this gives it.
+
+use super::Gateway;
+use super::body::Unread;
+use super::origin::Guest;
+use super::query::ACCESS_TOKEN;
+use super::reply::Refused;
+use crate::metered::metered;
+use crate::problem::Problem;
+use crate::sign_in::{Credential, sign_in};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::{ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONNECTION};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::Duration;
+use tidings_broker::{Broker, Error, Seat};
+use tidings_wire::Peer;
+use tower_service::Service;
+
+/// A client that keeps trying is answered this late, so that it can't keep the server busy.
+const REFUSAL_DELAY: Duration = Duration::from_millis(100);
+
+/// One connection.
+pub(super) struct Visitor {
+    pub gateway: Arc<Gateway>,
+    pub peer: Peer,
+    /// Its latest request's, which the next mostly shares.
+    signed_in: Mutex<Option<(Credential, Broker)>>,
+    seat: Mutex<Option<Seat>>,
+}
+
+/// Among a request's extensions, the handle that acts as its sender.
+#[derive(Clone)]
+pub(super) struct SignedIn(pub Broker);
+
+/// What a request shows, if anything. Browsers can't set headers on streams, so a token may be in the URL.
+pub(super) fn credential(request: &Parts) -> Result<Option<Credential>, Problem> {
+    let Some(header) = request.headers.get(AUTHORIZATION) else {
+        let mut pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+        return Ok(pairs
+            .find(|(name, _)| name == ACCESS_TOKEN)
+            .map(|(_, token)| Credential::Token(token.into())));
+    };
+    let text = String::from_utf8_lossy(header.as_bytes());
+    let (scheme, rest) = text.split_once(' ').unwrap_or((&text, ""));
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Ok(Some(Credential::Token(rest.trim().into())));
+    }
+    let pair =
+        BASE64_STANDARD.decode(rest.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    match pair.as_ref().and_then(|pair| pair.split_once(':')) {
+        Some((name, password)) if scheme.eq_ignore_ascii_case("basic") => {
+            Ok(Some(Credential::Password { name: name.into(), password: password.into() }))
+        }
+        _ => Err(Error::Unauthenticated(
+            "`Authorization` is `Bearer` and a token, or `Basic` and a name and password in base64"
+                .into(),
+        )
+        .into()),
+    }
+}
+
+/// The health check needs no token, and a hook's sender has its signature instead.
+fn is_public(request: &Parts) -> bool {
+    let path = request.uri.path();
+    path == "/healthz" || request.method == Method::POST && path.starts_with("/v1/hooks/")
+}
+
+impl Visitor {
+    pub fn new(gateway: Arc<Gateway>, peer: Peer) -> Arc<Self> {
+        Arc::new(Self { gateway, peer, signed_in: Mutex::default(), seat: Mutex::default() })
+    }
+
+    pub async fn answer(self: Arc<Self>, router: Router, request: Request<Incoming>) -> Response {
+        let (mut guest, mut caller) = (None, None);
+        let (mut request, body) = request.into_parts();
+        let mut response = match self.admit(&request, &mut guest, &mut caller).await {
+            Ok(Some(preflight)) => preflight,
+            Ok(None) => {
+                request.extensions.insert(Arc::clone(&self));
+                caller.clone().map(|broker| request.extensions.insert(SignedIn(broker)));
+                let routed = { router }.call(Request::from_parts(request, Body::new(body)));
+                let Ok(response) =
+                    metered(caller.as_ref().unwrap_or(&self.gateway.broker), routed).await;
+                response
+            }
+            Err(problem) => {
+                drop(Unread::new(Body::new(body), &request.headers));
+                problem.into_response()
+            }
+        };
+        if let Some(Refused(problem)) = response.extensions_mut().remove() {
+            let stranger = || self.gateway.broker.at(self.peer.address.ip());
+            self.gateway.note_refusal(
+                &caller.clone().unwrap_or_else(stranger),
+                caller.is_some(),
+                &problem,
+            );
+            if problem.quota == Some("connections") {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            if matches!(problem.code, "unauthenticated" | "quota_exceeded") {
+                tokio::time::sleep(REFUSAL_DELAY).await;
+            }
+        }
+        guest.into_iter().for_each(|guest: Guest| guest.open(response.headers_mut()));
+        response
+    }
+
+    /// Fills in what it learns on the way. It gives the answer to a browser's question itself.
+    async fn admit(
+        &self,
+        request: &Parts,
+        guest: &mut Option<Guest>,
+        caller: &mut Option<Broker>,
+    ) -> Result<Option<Response>, Problem> {
+        let (Gateway { broker, sites, .. }, headers) = (&*self.gateway, &request.headers);
+        *guest = sites.check_origin(headers, self.peer.is_secure)?;
+        if guest.is_some()
+            && request.method == Method::OPTIONS
+            && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+        {
+            return Ok(Some(Guest::preflight(headers)));
+        } else if is_public(request) {
+            return Ok(None);
+        }
+        let is_trusted = guest.as_ref().is_none_or(|guest| guest.is_trusted);
+        let credential = match credential(request) {
+            Err(problem) if broker.needs_sign_in() => return Err(problem),
+            Ok(Some(token @ Credential::Token(_))) => token,
+            Ok(Some(password)) if is_trusted => password,
+            _ if is_trusted && self.peer.certificate.is_some() => Credential::Certificate,
+            _ => Credential::None,
+        };
+        let is_unproven =
+            !broker.needs_sign_in() || credential == Credential::None && self.gateway.is_local;
+        let broker = self.sign_in(credential).await?;
+        sites.check_host(headers, is_unproven)?;
+        let broker = caller.insert(broker);
+        self.seat(broker)?;
+        Ok(broker.check_cpu().map(|()| None)?)
+    }
+
+    async fn sign_in(&self, credential: Credential) -> Result<Broker, Problem> {
+        if let Some((last, broker)) = &*self.signed_in.lock()
+            && last.is_same(&credential)
+            && broker.check_caller().is_ok()
+        {
+            return Ok(broker.clone());
+        }
+        let broker =
+            sign_in(&self.gateway.broker, &self.gateway.verifier, &self.peer, &credential).await?;
+        // Whether anonymous clients are let in, and what an open server ignores, can change unannounced.
+        let is_lasting = credential != Credential::None && broker.needs_sign_in();
+        *self.signed_in.lock() = is_lasting.then(|| (credential, broker.clone()));
+        Ok(broker)
+    }
+
+    /// Counts the connection as the caller's, and no longer as a stranger's.
+    pub fn seat(&self, broker: &Broker) -> Result<(), Problem> {
+        broker.take_seat(&mut self.seat.lock())?;
+        self.peer.welcome();
+        Ok(())
+    }
+}

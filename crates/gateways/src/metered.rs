@@ -1,0 +1,69 @@
+//! Holding a principal to its share of the processor, whatever it has the server do.
+
+use crate::problem::Problem;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+use tidings_broker::{Broker, Selection, Wish};
+use tokio::task::block_in_place;
+
+/// The processor time of this thread so far. Waiting and being preempted cost nothing.
+#[cfg(unix)]
+fn thread_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
+}
+
+#[cfg(not(unix))]
+fn thread_time() -> Duration {
+    static START: std::sync::LazyLock<std::time::Instant> =
+        std::sync::LazyLock::new(std::time::Instant::now);
+    START.elapsed()
+}
+
+/// Does work on this thread, and counts it as the caller's.
+pub(crate) fn measured<T>(broker: &Broker, work: impl FnOnce() -> T) -> T {
+    if !broker.is_metered() {
+        return work();
+    }
+    let start = thread_time();
+    let outcome = work();
+    broker.spend_cpu(thread_time().saturating_sub(start));
+    outcome
+}
+
+/// Runs `work` only while the caller has processor time left. While its steps are long, each has a
+/// thread of its own, so that the connections which shared that thread don't wait for it.
+pub(crate) async fn metered<T>(broker: &Broker, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if !broker.is_metered() {
+        return work.await;
+    }
+    loop {
+        let mut turn = Some(broker.next_step().await);
+        // One poll of the work, and then a wait until it asks for the next.
+        let step = poll_fn(|context| {
+            let Some(permit) = turn.take() else { return Poll::Ready(None) };
+            let mut step = || measured(broker, || work.as_mut().poll(context));
+            let polled = if permit.is_some() { block_in_place(step) } else { step() };
+            polled.map(Some)
+        });
+        if let Some(outcome) = step.await {
+            return outcome;
+        }
+    }
+}
+
+/// Reads what a subscriber asks for, without holding up others if that takes long.
+pub(crate) async fn select(
+    broker: &Broker,
+    base: Selection,
+    wish: Wish<'_>,
+) -> Result<Selection, Problem> {
+    if !wish.is_laborious() {
+        return Ok(broker.select(base, wish)?);
+    }
+    let _permit = broker.next_long_call().await;
+    Ok(block_in_place(|| broker.select(base, wish))?)
+}
