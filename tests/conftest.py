@@ -4,12 +4,19 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.server import ROOT, Server  # noqa: E402
+from support.server import OPERATOR, ROOT, Server  # noqa: E402
 
 
 @pytest.fixture
 def server(tmp_path):
     with Server(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def operator(tmp_path):
+    """A server that needs sign-in, as its operator has it."""
+    with Server(tmp_path, token=OPERATOR) as started:
         yield started
 
 

@@ -13,15 +13,6 @@ from support.server import ROOT, Server, refusal_to_serve
 from support.waiting import PATIENCE_S
 
 
-@pytest.mark.parametrize("address", ["0.0.0.0:0", "[::]:0"])
-def test_it_refuses_to_listen_beyond_loopback(tmp_path, address):
-    assert "loopback" in refusal_to_serve(tmp_path, address)
-
-
-def test_it_refuses_to_seem_guarded_by_a_token(tmp_path):
-    assert "no sign-in" in refusal_to_serve(tmp_path, TIDINGS_ADMIN_TOKEN="made-up")
-
-
 def test_it_says_when_its_port_is_taken(server, tmp_path):
     assert f"{server.address} is already in use" in refusal_to_serve(
         tmp_path / "other", server.address

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from support.limits import HANG_S, CappedServer
+from support.server import OPERATOR
 
 
 def pytest_configure(config):
@@ -12,6 +13,12 @@ def pytest_configure(config):
 @pytest.fixture
 def server(tmp_path):
     with CappedServer(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def operator(tmp_path):
+    with CappedServer(tmp_path, token=OPERATOR) as started:
         yield started
 
 

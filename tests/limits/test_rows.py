@@ -11,6 +11,10 @@ from support.server import ROOT
 
 # The file and the test that pass the limit.
 ELSEWHERE = {
+    "Tokens; roles; bans; hooks": (
+        "crates/broker/tests/durable/directory.rs",
+        "each_kind_is_refused_past_its_limit",
+    ),
     "Instants in the window of one key": (
         "crates/pattern/tests/patterns/limits.rs",
         "a_busy_window_stays_small_and_is_only_a_little_early",

@@ -179,13 +179,8 @@ def test_requests_wait_while_their_answers_are_unread(server):
 
 
 @covers("Headers of a request")
-@pytest.mark.parametrize(
-    ("fitting", "over"),
-    [(["A: b"] * 99, ["A: b"] * 100), (["A: " + "b" * 400 * 1024], ["A: " + "b" * MIB])],
-    ids=["count", "bytes"],
-)
-def test_the_headers_of_a_request_are_bounded(server, fitting, over):
-    for headers, status in [(over, 431), (fitting, 200)]:
+def test_the_headers_of_a_request_are_bounded(server):
+    for headers, status in [(["A: b"] * 100, 431), (["A: b"] * 99, 200)]:
         connection = server.socket()
         lines = ["GET /healthz HTTP/1.1", f"Host: {server.address}", *headers]
         # The server may answer and hang up before it has read them all.

@@ -64,10 +64,10 @@ def read_delivery(message: bytes) -> Iterator[tuple[list[int], dict[str, Any]]]:
     while reader.has_more():
         count = reader.varint()
         if count == 0:
-            stamp = [reader.text() for _ in range(3)] + [reader.varint() for _ in range(3)]
+            stamp = [reader.text() for _ in range(5)] + [reader.varint() for _ in range(3)]
             continue
         subscriptions = [reader.varint() for _ in range(count)]
-        source, id_prefix, position_prefix, number, sequence, time_us = stamp
+        source, id_prefix, position_prefix, publisher, tenant, number, sequence, time_us = stamp
         index = reader.varint()
         defaults = {
             "specversion": "1.0",
@@ -77,6 +77,8 @@ def read_delivery(message: bytes) -> Iterator[tuple[list[int], dict[str, Any]]]:
             "time": f"{EPOCH + timedelta(microseconds=time_us):%Y-%m-%dT%H:%M:%S.%fZ}",
             "position": f"{position_prefix}{sequence + index}",
         }
+        verified = {"publisher": publisher, "publishertenant": tenant}
+        defaults |= {name: value for name, value in verified.items() if value}
         yield subscriptions, defaults | read_record(reader)
 
 

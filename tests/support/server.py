@@ -1,10 +1,12 @@
 """A `tidings serve` process, and the usual ways to talk to it."""
 
+import copy
 import json
 import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 from collections.abc import Iterable, Sequence
@@ -30,16 +32,29 @@ ENVIRONMENT = {
     if not name.startswith("TIDINGS_") and not name.lower().endswith("_proxy")
 }
 MIB = 1 << 20
+OPERATOR = "the-operators-own-token"
 Reader = TypeVar("Reader", Stream, ServerSentEvents)
 
 Headers = dict[str, str] | None
 
 
 class Server:
-    """Keeps its data in `folder`/data. `wrapper` is a command that becomes the server."""
+    """Keeps its data in `folder`/data. `wrapper` is a command that becomes the server.
 
-    def __init__(self, folder: Path, *flags: str, wrapper: Sequence[str | Path] = ()) -> None:
+    With `token`, that is the operator's, and the server's clients sign in by it. With `tls`, they
+    connect by that."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *flags: str | Path,
+        wrapper: Sequence[str | Path] = (),
+        token: str | None = None,
+        tls: ssl.SSLContext | None = None,
+        listen: str = "127.0.0.1:0",
+    ) -> None:
         self.data = folder / "data"
+        self.token, self.tls, self.listen = token, tls, listen
         self._flags = flags
         self._clients = ExitStack()
         self.start(wrapper)
@@ -47,9 +62,13 @@ class Server:
     def start(self, wrapper: Sequence[str | Path] = ()) -> None:
         """Starts it on its folder and a free port. The clients of its last run are closed."""
         self._clients.close()
-        serve = [BINARY, "serve", "--listen", "127.0.0.1:0", "--data", self.data, *self._flags]
+        serve = [BINARY, "serve", "--listen", self.listen, "--data", self.data, *self._flags]
         self.process = subprocess.Popen(
-            [*wrapper, *serve], env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
+            [*wrapper, *serve],
+            env=ENVIRONMENT | ({"TIDINGS_ADMIN_TOKEN": self.token} if self.token else {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
         )
         self.log: list[str] = []
         self.port: int | None = None
@@ -61,20 +80,41 @@ class Server:
             self.process.kill()
             raise AssertionError(f"the server did not start:\n{''.join(self.log)}")
         self.address = f"127.0.0.1:{self.port}"
+        self._connect()
+
+    def _connect(self, **options: Any) -> None:
+        self.url = f"{'https' if self.tls else 'http'}://{self.address}"
+        self.headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
         self.http = self._clients.enter_context(
             httpx.Client(
-                base_url=f"http://{self.address}",
+                base_url=self.url,
+                headers=self.headers,
                 timeout=PATIENCE_S,
                 trust_env=False,
-                verify=False,
+                verify=self.tls or False,
                 limits=httpx.Limits(max_connections=None),
+                **options,
             )
         )
+
+    def signed_in(
+        self, token: str | None = None, tls: ssl.SSLContext | None = None, **options: Any
+    ) -> Self:
+        """The same run of the server, for a client with another token or none."""
+        other = copy.copy(self)
+        other.token, other.tls = token, tls or self.tls
+        other._connect(**options)
+        return other
+
+    def tenant(self, name: str, **fields: Any) -> Self:
+        """Makes a token, and signs in by it. A grant may be just its topic."""
+        made = ok(self.http.post("/v1/tokens", json={"name": name, **rights(**fields)}))
+        return self.signed_in(made["token"])
 
     def _read_log(self) -> None:
         for line in self.process.stderr:
             self.log.append(line)
-            if not self.port and (found := re.search(r"http://127\.0\.0\.1:(\d+)", line)):
+            if not self.port and (found := re.search(r"https?://[\d.]+:(\d+)", line)):
                 self.port = int(found[1])
                 self._started.set()
         self._started.set()
@@ -189,7 +229,9 @@ class Server:
 
     def websocket(self, *, compact_framing: bool = False, **options: Any) -> Connection:
         opening = connect(
-            f"ws://{self.address}/v1/ws",
+            f"ws{self.url.removeprefix('http')}/v1/ws",
+            ssl=self.tls,
+            additional_headers=self.headers | dict(options.pop("additional_headers", {})),
             subprotocols=[compact.SUBPROTOCOL] if compact_framing else None,
             proxy=None,
             max_size=None,
@@ -232,12 +274,29 @@ def tidings(*arguments: str | Path, **variables: str) -> subprocess.CompletedPro
     )
 
 
-def refusal_to_serve(data: Path, address: str = "127.0.0.1:0", **variables: str) -> str:
+def refusal_to_serve(
+    data: Path, address: str = "127.0.0.1:0", *flags: str | Path, **variables: str
+) -> str:
     """What a server says when it fails to start."""
-    done = tidings("serve", "--listen", address, "--data", data, **variables)
+    done = tidings("serve", "--listen", address, "--data", data, *flags, **variables)
     assert (done.returncode > 0, done.stdout) == (True, "")
     assert "panicked" not in done.stderr
     return done.stderr
+
+
+def rights(**fields: Any) -> Json:
+    """The fields of a token or a role, where one grant needs no list, and may be just a topic."""
+    for verb in {"publish", "subscribe", "observe", "administer"} & fields.keys():
+        grants = fields[verb] if isinstance(fields[verb], list) else [fields[verb]]
+        fields[verb] = [{"topic": it} if isinstance(it, str) else it for it in grants]
+    return fields
+
+
+def config(folder: Path, text: str) -> tuple[str, Path]:
+    """The flags for a server with these settings."""
+    path = folder / "tidings.toml"
+    path.write_text(text)
+    return "--config", path
 
 
 def lines(values: Iterable[Any]) -> str:
@@ -260,5 +319,5 @@ def problem(response: httpx.Response, status: int, code: str) -> Json:
     document = response.json()
     assert (document["status"], document["code"]) == (status, code)
     assert document["detail"]
-    assert status not in (503, 507) or "retry-after" in response.headers
+    assert status not in (429, 503, 507) or "retry-after" in response.headers
     return document
