@@ -17,6 +17,7 @@ mod race;
 mod real;
 mod report;
 mod server;
+mod tenants;
 mod websocket;
 
 use anyhow::Result;
@@ -51,6 +52,10 @@ enum Workload {
     Urgent,
     /// A keyed pattern against its filters, a million armed keys, and a million timers at once
     Patterns,
+    /// A tenant with grants and quotas, against a server with no sign-in
+    Grants,
+    /// One tenant's latency, while another floods or has its costliest filters
+    Neighbours,
 }
 
 /// Races Tidings against its peers, and checks every answer.
@@ -146,6 +151,8 @@ fn main() -> Result<()> {
                 Workload::Backlog => durable::backlog::run,
                 Workload::Patterns => patterns::run,
                 Workload::Urgent => durable::urgent::run,
+                Workload::Grants => tenants::run_grants,
+                Workload::Neighbours => tenants::run_neighbours,
             };
             run(&options, &mut targets)?;
         }

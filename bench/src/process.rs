@@ -86,11 +86,20 @@ pub fn run_load(load: impl AsyncFnOnce(u32) -> Result<()> + Send) -> Result<()> 
 
 /// Keeps the calling thread on one core.
 pub fn pin_thread(core: u32) -> Result<()> {
-    let thread = field("/proc/thread-self/status", "Pid")?;
-    let output = Command::new("taskset")
-        .args(["-cp", &core.to_string(), &thread])
+    set_thread("taskset", ["-cp", &core.to_string()])
+}
+
+/// Lets the calling thread run only when no other wants its core.
+pub fn make_thread_idle() -> Result<()> {
+    set_thread("chrt", ["-ip", "0"])
+}
+
+fn set_thread(program: &str, arguments: [&str; 2]) -> Result<()> {
+    let output = Command::new(program)
+        .args(arguments)
+        .arg(field("/proc/thread-self/status", "Pid")?)
         .output()
-        .context("cannot run taskset; it comes with util-linux")?;
+        .with_context(|| format!("cannot run {program}; it comes with util-linux"))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }

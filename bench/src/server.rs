@@ -15,6 +15,8 @@ const LOG: &str = "log";
 #[derive(Debug)]
 pub struct Server {
     pub address: SocketAddr,
+    /// What requests and connections sign in with.
+    pub token: Option<String>,
     // Declared before the folder, so that it ends before that is removed.
     child: Owned,
     folder: Folder,
@@ -32,11 +34,27 @@ impl Drop for Folder {
 
 impl Server {
     pub fn tidings(binary: &Path, core: Option<u32>) -> Result<Self> {
+        Self::serve(binary, &[], core)
+    }
+
+    /// Tidings with sign-in, used as its operator.
+    pub fn guarded(binary: &Path, core: u32) -> Result<Self> {
+        let mut server = Self::serve(binary, &["--sign-in"], Some(core))?;
+        let token = |server: &Self| {
+            server.log().lines().find_map(|line| Some(line.split_once("TIDINGS_TOKEN=")?.1.into()))
+        };
+        server.wait_until(|server| token(server).is_some())?;
+        server.token = token(&server);
+        Ok(server)
+    }
+
+    fn serve(binary: &Path, flags: &[&str], core: Option<u32>) -> Result<Self> {
         let binary = binary
             .canonicalize()
             .with_context(|| format!("there is no {}; bench/run builds it", binary.display()))?;
         let address = free_address()?;
-        Self::start(&binary, &["serve", "--listen", &address.to_string()], address, core)
+        let listen = ["serve", "--listen", &address.to_string()];
+        Self::start(&binary, &[&listen, flags].concat(), address, core)
     }
 
     pub fn nats(core: u32) -> Result<Self> {
@@ -80,7 +98,7 @@ impl Server {
         command.args(arguments).current_dir(&folder.0).stdin(Stdio::null());
         command.stdout(log.try_clone()?).stderr(log);
         let child = Owned(command.spawn().context("cannot run taskset; it comes with util-linux")?);
-        let mut server = Self { address, child, folder, command };
+        let mut server = Self { address, token: None, child, folder, command };
         server.wait_until(|server| TcpStream::connect(server.address).is_ok())?;
         Ok(server)
     }
@@ -120,8 +138,10 @@ impl Server {
     fn request_text(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let mut stream = TcpStream::connect(self.address)?;
         let (host, length) = (self.address, body.len());
-        let head =
-            format!("{method} {path} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n\r\n");
+        let sign_in = authorization(self.token.as_deref());
+        let head = format!(
+            "{method} {path} HTTP/1.0\r\nHost: {host}\r\n{sign_in}Content-Length: {length}\r\n\r\n"
+        );
         stream.write_all([&head, body].concat().as_bytes())?;
         let mut answer = String::new();
         stream.read_to_string(&mut answer)?;
@@ -141,6 +161,11 @@ impl Server {
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.0.join(LOG)).unwrap_or_default()
     }
+}
+
+/// The header's line, or nothing.
+pub fn authorization(token: Option<&str>) -> String {
+    token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default()
 }
 
 fn free_address() -> Result<SocketAddr> {

@@ -5,10 +5,10 @@
 
 use crate::engines::ours::TOPIC;
 use crate::moving::load::{self, Digest, READ_BUFFER_BYTES};
+use crate::server::{Server, authorization};
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use tidings_event::frame::{DeliveryReader, Publish, SUBPROTOCOL};
 use tidings_event::{Batch, Event};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -37,16 +37,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(address: SocketAddr) -> Result<Self> {
-        Self::over(load::connect(address).await?).await
+    pub async fn open(server: &Server) -> Result<Self> {
+        Self::over(load::connect(server.address).await?, server.token.as_deref()).await
     }
 
-    pub async fn over(mut stream: TcpStream) -> Result<Self> {
-        let address = stream.peer_addr()?;
+    pub async fn over(mut stream: TcpStream, token: Option<&str>) -> Result<Self> {
+        let (address, sign_in) = (stream.peer_addr()?, authorization(token));
         let request = format!(
             "GET /v1/ws HTTP/1.1\r\nHost: {address}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
              Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\
-             Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n\r\n"
+             Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n{sign_in}\r\n"
         );
         stream.write_all(request.as_bytes()).await?;
         let mut head = String::new();
@@ -65,6 +65,11 @@ impl Connection {
             batch: Batch::default(),
             unanswered: 0,
         })
+    }
+
+    /// The socket, and what was to be written next.
+    pub fn into_parts(self) -> (TcpStream, Vec<u8>) {
+        (self.stream, self.outgoing)
     }
 
     /// Adds a request to the next write.
@@ -111,6 +116,7 @@ impl Connection {
             match kind {
                 BINARY => each(payload)?,
                 PING => put_frame(&mut self.outgoing, PONG, &[payload]),
+                TEXT if payload.starts_with(br#"{"op":"throttled""#) => {}
                 TEXT if self.unanswered > 0 && is_success(payload) => self.unanswered -= 1,
                 _ => {
                     bail!("Tidings sent the frame {kind:#x}: {}", String::from_utf8_lossy(payload))
@@ -176,8 +182,8 @@ fn put_frame(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
 }
 
 impl load::Publisher for Connection {
-    async fn connect(address: SocketAddr) -> Result<Self> {
-        Self::open(address).await
+    async fn connect(server: &Server) -> Result<Self> {
+        Self::open(server).await
     }
 
     #[inline]
@@ -200,8 +206,8 @@ impl load::Publisher for Connection {
 }
 
 impl load::Subscriber for Connection {
-    async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self> {
-        let mut this = Self::open(address).await?;
+    async fn connect(server: &Server, filters: &[String]) -> Result<Self> {
+        let mut this = Self::open(server).await?;
         for id in 0..filters.len().max(1) {
             let mut request = json!({"op": "subscribe", "id": id, "topic": TOPIC});
             if let Some(filter) = filters.get(id) {

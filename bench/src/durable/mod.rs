@@ -38,8 +38,8 @@ pub fn mebibytes(bytes: u64) -> f64 {
 }
 
 /// Publishes `count` events in batches, going round `bodies` and numbering them from 0.
-async fn fill(server: &Server, topic: &str, bodies: &mut [Vec<u8>], count: u64) -> Result<()> {
-    let mut connection = Connection::open(server.address).await?;
+pub async fn fill(server: &Server, topic: &str, bodies: &mut [Vec<u8>], count: u64) -> Result<()> {
+    let mut connection = Connection::open(server).await?;
     for sequence in 0..count {
         let body = &mut bodies[sequence as usize % bodies.len()];
         body[SEQUENCE].copy_from_slice(&mark(sequence));
@@ -63,7 +63,7 @@ struct Reader {
 
 impl Reader {
     async fn durable(server: &Server, name: &'static str, window: usize) -> Result<Self> {
-        let mut connection = Connection::open(server.address).await?;
+        let mut connection = Connection::open(server).await?;
         connection.request(&json!({"op": "subscribe", "id": 0, "name": name, "window": window}));
         connection.flush().await?;
         Ok(Self { connection, name: Some(name) })
@@ -73,7 +73,7 @@ impl Reader {
     async fn live(server: &Server, receive_bytes: Option<u32>) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
         receive_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
-        let mut connection = Connection::over(socket.connect(server.address).await?).await?;
+        let mut connection = Connection::over(socket.connect(server.address).await?, None).await?;
         connection.request(&json!({"op": "subscribe", "id": 0}));
         connection.all_answers().await?;
         Ok(Self { connection, name: None })

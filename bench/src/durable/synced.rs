@@ -131,7 +131,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
             let mut clients = Vec::new();
             for _ in 0..connections {
                 clients.push(match side {
-                    0 => Client::Tidings(websocket::Connection::open(server.address).await?),
+                    0 => Client::Tidings(websocket::Connection::open(&server).await?),
                     _ => Client::Redis(redis::Connection::open(server.address).await?),
                 });
             }

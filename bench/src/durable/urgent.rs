@@ -27,8 +27,7 @@ const WINDOW: usize = 1000;
 type Ticks = RefCell<Vec<Instant>>;
 
 async fn publish(server: &Server, ticks: &Ticks, count: usize) -> Result<()> {
-    let (mut connection, mut body) =
-        (Connection::open(server.address).await?, plain_body(BODY_BYTES));
+    let (mut connection, mut body) = (Connection::open(server).await?, plain_body(BODY_BYTES));
     let (mut timer, mut urgent) = (interval(TICK), AttributesBuf::default());
     urgent.set_text("priority", "urgent");
     for tick in 0..count {

@@ -27,7 +27,7 @@ pub const SEQUENCE: Range<usize> = 7..15;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub trait Publisher: Sized {
-    async fn connect(address: SocketAddr) -> Result<Self>;
+    async fn connect(server: &Server) -> Result<Self>;
     /// Adds an event to the next write.
     fn push(&mut self, body: &[u8]);
     async fn write(&mut self) -> Result<()>;
@@ -37,7 +37,7 @@ pub trait Publisher: Sized {
 
 pub trait Subscriber: Sized + 'static {
     /// Returns once the subscriptions are in force: one for each filter, or else one to everything.
-    async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self>;
+    async fn connect(server: &Server, filters: &[String]) -> Result<Self>;
     /// Waits for some events, and hands over each body with the subscriptions that it came for.
     async fn read(&mut self, each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()>;
 }
@@ -81,11 +81,18 @@ pub struct Script {
     pub filters: Vec<String>,
     /// For each body, the subscriptions that it matches. At least one body matches some.
     pub matches: Vec<Digest>,
+    /// How much shorter each body must arrive.
+    pub hidden_bytes: usize,
 }
 
 impl Script {
     pub fn unfiltered(bodies: Vec<Vec<u8>>) -> Self {
-        Self { matches: vec![Digest::of([0]); bodies.len()], filters: Vec::new(), bodies }
+        Self {
+            matches: vec![Digest::of([0]); bodies.len()],
+            filters: Vec::new(),
+            hidden_bytes: 0,
+            bodies,
+        }
     }
 }
 
@@ -150,7 +157,7 @@ impl<P: Publisher> Load<P> {
         let progress = Rc::new(Progress { awaited, ..Progress::default() });
         let mut tasks = JoinSet::new();
         for number in 0..subscribers {
-            let subscriber = timeout(PATIENCE, S::connect(server.address, &script.filters));
+            let subscriber = timeout(PATIENCE, S::connect(&server, &script.filters));
             let subscriber = subscriber.await.context("subscribing took too long")??;
             let (script, progress) = (Rc::clone(&script), Rc::clone(&progress));
             tasks.spawn_local(async move {
@@ -160,7 +167,7 @@ impl<P: Publisher> Load<P> {
             });
         }
         Ok(Self {
-            publisher: timeout(PATIENCE, P::connect(server.address)).await??,
+            publisher: timeout(PATIENCE, P::connect(&server)).await??,
             bodies: script.bodies.clone(),
             script,
             next: Cursor::default(),
@@ -239,7 +246,7 @@ async fn follow(
         progress.changed.notify_one();
         let check = |body: &[u8], subscriptions| {
             ensure!(
-                body.len() == script.bodies[next.body].len()
+                body.len() + script.hidden_bytes == script.bodies[next.body].len()
                     && body[SEQUENCE] == mark(next.sequence),
                 "subscriber {number} waited for event {} (`{}`), but got {:.200}",
                 next.sequence,

@@ -27,7 +27,7 @@ struct Row {
 }
 
 #[derive(Clone, Copy)]
-enum Traffic {
+pub enum Traffic {
     /// Bodies of this many bytes, and no filter.
     Plain(usize),
     /// The events of `accounts`. We have this many filters on them, and nats-server has none.
@@ -133,7 +133,7 @@ async fn race(row: &Row, options: &Options, core: u32) -> Result<Vec<Vec<Turn>>>
     Ok(turns.into_iter().map(|mut turns| turns.split_off(1)).collect())
 }
 
-fn script(traffic: Traffic, options: &Options) -> Result<Script> {
+pub fn script(traffic: Traffic, options: &Options) -> Result<Script> {
     match traffic {
         Traffic::Plain(bytes) => Ok(Script::unfiltered(vec![load::plain_body(bytes)])),
         Traffic::Accounts(size) => {
@@ -150,6 +150,7 @@ fn script(traffic: Traffic, options: &Options) -> Result<Script> {
             let answers = check::answers(&mut by_hand[0], &bodies, Duration::MAX)?;
             Ok(Script {
                 bodies,
+                hidden_bytes: 0,
                 filters: accounts::texts(subscriptions.into_iter()).collect(),
                 matches: answers.into_iter().map(Digest::of).collect(),
             })

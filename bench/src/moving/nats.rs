@@ -2,6 +2,7 @@
 
 use super::load::{self, Digest, READ_BUFFER_BYTES};
 use crate::engines::ours::TOPIC;
+use crate::server::Server;
 use anyhow::{Context, Result, bail, ensure};
 use std::net::SocketAddr;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -79,8 +80,8 @@ fn last_number(arguments: &[u8]) -> Option<usize> {
 }
 
 impl load::Publisher for Connection {
-    async fn connect(address: SocketAddr) -> Result<Self> {
-        Self::open(address, "").await
+    async fn connect(server: &Server) -> Result<Self> {
+        Self::open(server.address, "").await
     }
 
     #[inline]
@@ -105,9 +106,9 @@ impl load::Publisher for Connection {
 }
 
 impl load::Subscriber for Connection {
-    async fn connect(address: SocketAddr, filters: &[String]) -> Result<Self> {
+    async fn connect(server: &Server, filters: &[String]) -> Result<Self> {
         ensure!(filters.is_empty(), "NATS has no content filters");
-        Self::open(address, &format!("SUB {TOPIC} 0\r\n")).await
+        Self::open(server.address, &format!("SUB {TOPIC} 0\r\n")).await
     }
 
     async fn read(&mut self, mut each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()> {

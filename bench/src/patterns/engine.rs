@@ -68,6 +68,7 @@ impl Engine for Running {
                 number: *count,
                 sequence: *count,
                 time_us: START_US + *count as i64,
+                publisher: None,
             };
             let stamp =
                 |at: usize| Stamp { time_us: first.time_us + at as i64, ..first.offset(at as u64) };

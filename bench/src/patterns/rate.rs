@@ -93,7 +93,7 @@ async fn on_a_server(
             )?;
         }
         server.request("PUT", PATH, &json!({"topic": TOPIC, "where": filter}).to_string())?;
-        sides.push((Connection::open(server.address).await?, server, Vec::new()));
+        sides.push((Connection::open(&server).await?, server, Vec::new()));
     }
     for _ in 0..options.rounds() {
         for (has_pattern, (connection, server, rates)) in [false, true].into_iter().zip(&mut sides)

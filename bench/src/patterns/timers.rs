@@ -59,7 +59,7 @@ async fn measure(server: &Server, size: u64, is_live: bool) -> Result<(f64, Vec<
     let mut fields = json!({
         "topic": TOPIC, "where": unpaid(&format!("{WINDOW_S}s")), "time": "at", "tolerance": format!("{TOLERANCE_S}s"),
     });
-    let mut subscriber = Connection::open(server.address).await?;
+    let mut subscriber = Connection::open(server).await?;
     if is_live {
         (fields["op"], fields["id"]) = (json!("subscribe"), json!(0));
         subscriber.request(&fields);
@@ -69,7 +69,7 @@ async fn measure(server: &Server, size: u64, is_live: bool) -> Result<(f64, Vec<
     }
     // They may come that much early, which leaves the more time to publish them.
     let first_us = now_us()? + (TOLERANCE_S - 1) * 1_000_000;
-    let mut publisher = Connection::open(server.address).await?;
+    let mut publisher = Connection::open(server).await?;
     let order = |number: u64| body("order", number, first_us + (number * 999_999 / size) as i64);
     publish(&mut publisher, (0..size).map(order)).await?;
     ensure!(now_us()? < first_us + TOLERANCE_S * 1_000_000, "publishing took too long");
