@@ -1,1 +1,1 @@
-"""Each limit in docs/limits.md is passed, under a cap on memory and on time."""
+"""Who may do what: sign-in, grants, TLS, other sites and signed webhooks."""

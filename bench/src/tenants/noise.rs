@@ -105,7 +105,7 @@ impl Noisy {
             }
         };
         for id in 0.. {
-            let filter = format!("padding MATCHES '(x|y)*x(x|y){{{}}}[^xy]{id}'", 20 + id % 10);
+            let filter = format!("padding MATCHES '(x|y)*x(x|y){{{}}}[^xy]'", 20 + id);
             connection
                 .request(&json!({"op": "subscribe", "id": id, "topic": topic, "where": filter}));
             match connection.all_answers().await {

@@ -47,7 +47,7 @@ pub mod units;
 
 pub use access::{
     ANONYMOUS, GrantFields, Hook, HookFields, HookKey, Issuer, OPERATOR, Policy, Quota,
-    QuotaFields, Quotas, Role, RoleFields, Seat, Signature, TOKEN_PREFIX, Token, TokenFields,
+    QuotaFields, Quotas, Role, RoleFields, Seat, Signature, Step, TOKEN_PREFIX, Token, TokenFields,
 };
 pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template, trim_prefix};
 pub use clock::{Clock, SystemClock};

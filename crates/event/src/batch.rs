@@ -10,6 +10,7 @@ pub struct Batch {
     /// Where each record ends.
     ends: Vec<u32>,
     any_attributes: bool,
+    several_topics: bool,
 }
 
 impl Batch {
@@ -38,6 +39,8 @@ impl Batch {
 
     /// Adds an event that was checked before, or that the server made itself.
     pub fn push_trusted(&mut self, event: Event<'_>) {
+        self.several_topics = self.several_topics
+            || self.first_topic().is_some_and(|it| it != event.topic.as_bytes());
         event.write(&mut self.records);
         self.ends.push(self.records.len() as u32);
         self.any_attributes |= !event.attributes.is_empty();
@@ -50,7 +53,8 @@ impl Batch {
         let mut checked_topic = None;
         while !rest.is_empty() {
             batch.check_room(records.len())?;
-            let numbered = |fault: Invalid| fault.within("event", batch.len() + 1);
+            let place = batch.len() + 1;
+            let numbered = |fault: Invalid| fault.within("event", place);
             let (topic, event) = Event::take_raw(&mut rest)
                 .ok_or_else(|| numbered(Invalid::Frame("the record is cut short or malformed")))?;
             if checked_topic != Some(topic) {
@@ -58,7 +62,7 @@ impl Batch {
                     .map_err(|_| Invalid::Topic("the topic is not UTF-8".into()))
                     .and_then(topic::check)
                     .map_err(numbered)?;
-                checked_topic = Some(topic);
+                batch.several_topics |= checked_topic.replace(topic).is_some();
             }
             event.check().map_err(numbered)?;
             batch.any_attributes |= !event.attributes.is_empty();
@@ -99,12 +103,18 @@ impl Batch {
             let (topic, event) = Event::take_raw(&mut rest)?;
             if topic != last_topic {
                 last_topic = std::str::from_utf8(topic).ok()?.as_bytes();
+                batch.several_topics |= !batch.is_empty();
             }
             batch.any_attributes |= !event.attributes.is_empty();
             batch.ends.push(u32::try_from(records.len() - rest.len()).ok()?);
         }
         batch.records = records.to_vec();
         Some(batch)
+    }
+
+    #[inline]
+    fn first_topic(&self) -> Option<&[u8]> {
+        Event::take_raw(&mut &self.records[..]).map(|(topic, _)| topic)
     }
 
     fn check_room(&self, bytes: usize) -> Result<(), Invalid> {
@@ -128,6 +138,10 @@ impl Batch {
     /// Whether any event has an attribute. If none has, none has an id to be a duplicate by.
     pub fn has_attributes(&self) -> bool {
         self.any_attributes
+    }
+
+    pub fn has_several_topics(&self) -> bool {
+        self.several_topics
     }
 
     /// All the records, as they go on the wire.
@@ -172,6 +186,24 @@ impl Batch {
     pub fn clear(&mut self) {
         self.records.clear();
         self.ends.clear();
-        self.any_attributes = false;
+        (self.any_attributes, self.several_topics) = (false, false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn however_it_is_made_it_knows_whether_its_topics_differ() {
+        for topics in [&["a"][..], &["a", "a"], &["a", "b"], &["a", "a", "ab", "a"]] {
+            let mut batch = Batch::of(Event::new("earlier", b""));
+            batch.push_trusted(Event::new("other", b""));
+            batch.clear();
+            topics.iter().for_each(|topic| batch.push_trusted(Event::new(topic, b"{}")));
+            assert_eq!(batch.has_several_topics(), topics.iter().any(|it| *it != topics[0]));
+            assert_eq!(Batch::from_records(batch.records()).as_ref(), Ok(&batch));
+            assert_eq!(Batch::from_stored(batch.records()), Some(batch));
+        }
     }
 }

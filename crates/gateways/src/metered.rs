@@ -1,6 +1,7 @@
 //! Holding a principal to its share of the processor, whatever it has the server do.
 
 use crate::problem::Problem;
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -22,14 +23,28 @@ fn thread_time() -> Duration {
     START.elapsed()
 }
 
+thread_local! {
+    /// All of this thread's time that [`timed`] has given out.
+    static COUNTED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// Does work on this thread, and gives the time of it that no call within it has counted.
+pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let uncounted = || thread_time().saturating_sub(COUNTED.get());
+    let start = uncounted();
+    let outcome = work();
+    let time = uncounted().saturating_sub(start);
+    COUNTED.set(COUNTED.get() + time);
+    (outcome, time)
+}
+
 /// Does work on this thread, and counts it as the caller's.
 pub(crate) fn measured<T>(broker: &Broker, work: impl FnOnce() -> T) -> T {
     if !broker.is_metered() {
         return work();
     }
-    let start = thread_time();
-    let outcome = work();
-    broker.spend_cpu(thread_time().saturating_sub(start));
+    let (outcome, time) = timed(work);
+    broker.spend_cpu(time);
     outcome
 }
 
@@ -44,9 +59,9 @@ pub(crate) async fn metered<T>(broker: &Broker, work: impl Future<Output = T>) -
         let mut turn = Some(broker.next_step().await);
         // One poll of the work, and then a wait until it asks for the next.
         let step = poll_fn(|context| {
-            let Some(permit) = turn.take() else { return Poll::Ready(None) };
+            let Some(leave) = turn.take() else { return Poll::Ready(None) };
             let mut step = || measured(broker, || work.as_mut().poll(context));
-            let polled = if permit.is_some() { block_in_place(step) } else { step() };
+            let polled = if leave.is_heavy { block_in_place(step) } else { step() };
             polled.map(Some)
         });
         if let Some(outcome) = step.await {

@@ -5,7 +5,7 @@
 
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
-use tidings_event::{Batch, Event, Origin, Stamp};
+use tidings_event::{Batch, Event, Origin, Publisher, Stamp};
 
 pub(crate) const SAMPLES: usize = 128;
 /// One event in about this many is sampled, so that a short burst doesn't pass for the rule.
@@ -38,21 +38,24 @@ impl Tally {
     }
 }
 
+/// The origin, number, time and publisher.
+type OwnedStamp = (Origin, u64, i64, Option<Publisher>);
+
 #[derive(Debug, Default)]
 pub(crate) struct Samples {
     batch: Batch,
-    stamps: Vec<Option<(Origin, u64, i64)>>,
+    stamps: Vec<Option<OwnedStamp>>,
 }
 
 impl Samples {
     pub fn iter(&self) -> impl Iterator<Item = (Event<'_>, Option<Stamp<'_>>)> {
         let stamps = self.stamps.iter().map(|stamp| {
-            stamp.as_ref().map(|(origin, number, time_us)| Stamp {
+            stamp.as_ref().map(|(origin, number, time_us, publisher)| Stamp {
                 origin,
                 number: *number,
                 sequence: 0,
                 time_us: *time_us,
-                publisher: None,
+                publisher: publisher.as_ref(),
             })
         });
         self.batch.iter().zip(stamps)
@@ -87,9 +90,9 @@ impl Sampler {
             self.samples.try_lock().filter(|samples| samples.batch.len() < SAMPLES)
         {
             samples.batch.push_trusted(*event);
-            samples
-                .stamps
-                .push(stamp.map(|stamp| (stamp.origin.clone(), stamp.number, stamp.time_us)));
+            samples.stamps.push(stamp.map(|stamp| {
+                (stamp.origin.clone(), stamp.number, stamp.time_us, stamp.publisher.cloned())
+            }));
         }
     }
 

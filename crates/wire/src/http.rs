@@ -8,7 +8,9 @@ use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::convert::Infallible;
 use std::error::Error;
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 /// With the request's first line, whose URL can have 64 KiB.
 const HEADERS_BYTES_MAX: usize = 96 << 10;
@@ -17,13 +19,15 @@ content-type: application/problem+json\r\ncontent-length: 124\r\n\r\n\
 {\"type\":\"about:blank\",\"title\":\"Bad Request\",\"status\":400,\"code\":\"tls_required\",\
 \"detail\":\"this port takes TLS; use https://\"}";
 
-/// `handler_for` gives what answers the requests of one connection.
-pub fn serve<H, F, B>(
+/// `handler_for` gives what answers the requests of one connection, and what runs each step of that
+/// connection's work, so that it can count the time.
+pub fn serve<H, R, F, B>(
     listener: Listener,
     tasks: &Tasks,
-    handler_for: impl Fn(Peer) -> H + Send + Sync + 'static,
+    handler_for: impl Fn(Peer) -> (H, R) + Send + Sync + 'static,
 ) where
     H: Fn(Request<Incoming>) -> F + Send + 'static,
+    R: Fn(&mut dyn FnMut()) + Send + Sync + 'static,
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
@@ -32,7 +36,7 @@ pub fn serve<H, F, B>(
     builder.max_header_size(HEADERS_BYTES_MAX);
     let own_tasks = tasks.clone();
     listener.serve(tasks, USE_TLS, move |stream, peer| {
-        let handler = handler_for(peer);
+        let (handler, run) = handler_for(peer);
         let service = service_fn(move |request| {
             let answer = handler(request);
             async { Ok::<_, Infallible>(answer.await) }
@@ -41,8 +45,13 @@ pub fn serve<H, F, B>(
         let tasks = own_tasks.clone();
         async move {
             let mut connection = pin!(connection);
+            let steps = poll_fn(|context| {
+                let mut polled = Poll::Pending;
+                run(&mut || polled = connection.as_mut().poll(context));
+                polled
+            });
             let outcome = tokio::select! {
-                outcome = connection.as_mut() => outcome,
+                outcome = steps => outcome,
                 () = tasks.stopping() => {
                     connection.as_mut().graceful_shutdown();
                     connection.await

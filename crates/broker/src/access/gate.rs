@@ -40,7 +40,10 @@ impl Gate {
                 *topic = state::as_seen_by(topic, &self.identity).into();
             }
         });
-        Expr::all(self.condition.conditions().iter().cloned().chain(own.into_conditions()))
+        // Of keys that look alike the index takes the first, and a grant's holds for most of its events.
+        Expr::all(
+            own.into_conditions().into_iter().chain(self.condition.conditions().iter().cloned()),
+        )
     }
 }
 

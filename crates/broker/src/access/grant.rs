@@ -38,6 +38,8 @@ pub(crate) struct Grant {
     /// With no parameter left.
     pub fields: GrantFields,
     pub topic: TopicPattern,
+    /// If `topic` is one topic, or all from one on: that topic, and whether it is the latter.
+    stem: Option<(Box<str>, bool)>,
     pub filter: Option<Expr>,
     pub hidden: Vec<Hidden>,
 }
@@ -126,7 +128,19 @@ impl Grant {
         let filter = fields.filter.as_deref().map(tidings_filter::parse).transpose();
         let filter = filter.map_err(|fault| format!("`where`: {fault}"))?;
         let hidden = fields.hide.iter().flatten().map(|text| Hidden::parse(text));
-        Ok(Self { hidden: hidden.collect::<Result<_, _>>()?, fields, topic, filter })
+        let (prefix, has_wildcard) = topic.fixed_prefix();
+        let is_simple = !has_wildcard || fields.topic.strip_suffix("/**") == Some(prefix);
+        let stem = is_simple.then(|| (prefix.into(), has_wildcard));
+        Ok(Self { hidden: hidden.collect::<Result<_, _>>()?, fields, topic, stem, filter })
+    }
+
+    /// As [`TopicPattern::matches`], but quick for the usual shapes, since it is asked of each event.
+    #[inline]
+    pub fn is_on(&self, topic: &str) -> bool {
+        let Some((stem, goes_on)) = &self.stem else { return self.topic.matches(topic) };
+        topic
+            .strip_prefix(&**stem)
+            .is_some_and(|rest| rest.is_empty() || *goes_on && rest.starts_with('/'))
     }
 
     pub fn on(topic: &str, filter: Option<String>) -> Option<Self> {
@@ -294,6 +308,25 @@ impl Reads {
                 Some(Reading::Amount(operand)) => operand.paths(&mut add),
                 None => {}
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_is_on_the_topics_that_its_pattern_matches() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut draw = |levels: &[&str]| {
+            let drawn = (0..random.usize(1..4)).map(|_| levels[random.usize(..levels.len())]);
+            drawn.collect::<Vec<_>>().join("/")
+        };
+        for _ in 0..5000 {
+            let grant = Grant::on(&draw(&["a", "ab", "$a", "*", "**"]), None).unwrap();
+            let topic = draw(&["a", "ab", "$a", "b"]);
+            assert_eq!(grant.is_on(&topic), grant.topic.matches(&topic), "{} {topic}", grant.topic);
         }
     }
 }

@@ -34,8 +34,8 @@ pub use registry::{Issuer, Policy};
 pub use roles::Role;
 pub use sign_in::TOKEN_PREFIX;
 pub use tokens::Token;
-pub use usage::Seat;
 pub(crate) use usage::{Charge, Usage};
+pub use usage::{Seat, Step};
 
 use crate::publish::Sender;
 use crate::tables::Owned;

@@ -155,7 +155,7 @@ impl Principal {
 
     /// Refuses a topic that none of its grants is on.
     pub fn check_topic(&self, verb: Verb, topic: &str) -> Result<(), Error> {
-        if self.is_unbounded || self.grants(verb).iter().any(|grant| grant.topic.matches(topic)) {
+        if self.is_unbounded || self.grants(verb).iter().any(|grant| grant.is_on(topic)) {
             return Ok(());
         }
         Err(self.refuse_topic(verb, topic))
@@ -178,6 +178,9 @@ impl Principal {
             if std::ptr::eq(event.topic, free_topic) {
                 continue;
             } else if self.on(verb, event.topic).any(|grant| grant.filter.is_none()) {
+                if !batch.has_several_topics() {
+                    break;
+                }
                 free_topic = event.topic;
             } else if !self.allows(verb, &event, *stamp) {
                 self.check_topic(verb, event.topic)?;
@@ -203,7 +206,7 @@ impl Principal {
     }
 
     fn on<'a>(&'a self, verb: Verb, topic: &str) -> impl Iterator<Item = &'a Grant> {
-        self.grants(verb).iter().filter(move |grant| grant.topic.matches(topic))
+        self.grants(verb).iter().filter(move |grant| grant.is_on(topic))
     }
 
     fn with_view<T>(

@@ -13,8 +13,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// What a refusal suggests, where no clock says when there will be room.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// After one step of work this long, a principal's work is taken for heavy for so long.
-const HEAVY_STEP: Duration = Duration::from_micros(500);
+const HEAVY_STEP: Duration = Duration::from_millis(2);
 const HEAVY_FOR_NS: i64 = 1_000_000_000;
+/// A principal is eager while what it has used of the processor takes longer than this to earn.
+const EAGER_NS: i64 = 10_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Usage {
@@ -30,7 +32,7 @@ pub(crate) struct Usage {
     pub wants_count: AtomicBool,
     /// When the audit topic may next be told of a refusal.
     pub(super) quiet_until_us: AtomicI64,
-    /// Heavy steps take turns, and so do calls that block.
+    /// Heavy or eager steps take turns, and so do calls that block.
     steps: Arc<Semaphore>,
     calls: Arc<Semaphore>,
 }
@@ -107,6 +109,14 @@ impl Drop for Seat {
         self.usage.connections.fetch_sub(self.connections, Relaxed);
         self.usage.upload_bytes.fetch_sub(self.upload_bytes, Relaxed);
     }
+}
+
+/// Leave for one step of work.
+#[derive(Debug)]
+pub struct Step {
+    /// The caller's steps have lately been long, so this one should have a thread of its own.
+    pub is_heavy: bool,
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Principal {
@@ -295,19 +305,22 @@ impl Broker {
         }
     }
 
-    /// Waits until the caller may have another step of work. If its steps have lately been long, this
-    /// gives a permit, which only one has at a time, and the step should have a thread of its own.
-    pub async fn next_step(&self) -> Option<OwnedSemaphorePermit> {
-        let (principal, steady_us) = (&self.caller.principal, self.core.clock.steady_us());
-        let is_heavy = steady_us * 1000 < principal.usage.heavy_until_ns.load(Relaxed);
-        let permit = match is_heavy {
-            true => Arc::clone(&principal.usage.steps).acquire_owned().await.ok(),
-            false => None,
-        };
-        if let Some((_, wait)) = principal.debt(&[Quota::Cpu], || self.core.clock.steady_us()) {
-            let _ = tokio::time::timeout(wait, principal.ended.wait()).await;
+    /// Waits until the caller may have another step of work. One that is ahead of its share takes one
+    /// step at a time, each after all others' sockets have been looked at, so that nobody waits behind
+    /// a row of its connections.
+    pub async fn next_step(&self) -> Step {
+        let (principal, now_ns) = (&self.caller.principal, self.core.clock.steady_us() * 1000);
+        let Usage { heavy_until_ns, earned_ns, steps, .. } = &*principal.usage;
+        let is_heavy = now_ns < heavy_until_ns.load(Relaxed);
+        if !is_heavy && earned_ns[Quota::Cpu as usize].load(Relaxed) < now_ns + EAGER_NS {
+            return Step { is_heavy, _turn: None };
         }
-        permit
+        let turn = Arc::clone(steps).acquire_owned().await.ok();
+        match principal.debt(&[Quota::Cpu], || self.core.clock.steady_us()) {
+            Some((_, wait)) => drop(tokio::time::timeout(wait, principal.ended.wait()).await),
+            None => tokio::task::yield_now().await,
+        }
+        Step { is_heavy, _turn: turn }
     }
 
     /// Waits until the caller may have another call that blocks. It has that while it holds the permit.

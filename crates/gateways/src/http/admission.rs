@@ -6,7 +6,7 @@ use super::body::Unread;
 use super::origin::Guest;
 use super::query::ACCESS_TOKEN;
 use super::reply::Refused;
-use crate::metered::metered;
+use crate::metered::{metered, timed};
 use crate::problem::Problem;
 use crate::sign_in::{Credential, sign_in};
 use axum::Router;
@@ -35,6 +35,8 @@ pub(super) struct Visitor {
     /// Its latest request's, which the next mostly shares.
     signed_in: Mutex<Option<(Credential, Broker)>>,
     seat: Mutex<Option<Seat>>,
+    /// The sender of its latest request, if that has a share of the processor.
+    payer: Mutex<Option<Broker>>,
 }
 
 /// Among a request's extensions, the handle that acts as its sender.
@@ -76,7 +78,17 @@ fn is_public(request: &Parts) -> bool {
 
 impl Visitor {
     pub fn new(gateway: Arc<Gateway>, peer: Peer) -> Arc<Self> {
-        Arc::new(Self { gateway, peer, signed_in: Mutex::default(), seat: Mutex::default() })
+        let (signed_in, seat, payer) = Default::default();
+        Arc::new(Self { gateway, peer, signed_in, seat, payer })
+    }
+
+    /// Runs a step of the connection. Reading requests and writing answers count as their sender's.
+    pub fn run(&self, step: &mut dyn FnMut()) {
+        if self.payer.lock().is_none() {
+            return step();
+        }
+        let ((), time) = timed(step);
+        self.payer.lock().iter().for_each(|payer| payer.spend_cpu(time));
     }
 
     pub async fn answer(self: Arc<Self>, router: Router, request: Request<Incoming>) -> Response {
@@ -167,6 +179,7 @@ impl Visitor {
     /// Counts the connection as the caller's, and no longer as a stranger's.
     pub fn seat(&self, broker: &Broker) -> Result<(), Problem> {
         broker.take_seat(&mut self.seat.lock())?;
+        *self.payer.lock() = broker.is_metered().then(|| broker.clone());
         self.peer.welcome();
         Ok(())
     }

@@ -86,6 +86,8 @@ pub fn serve(listener: Listener, broker: Broker, verifier: Verifier, sites: Site
     let router = routes::routes().with_state(());
     tidings_wire::http::serve(listener, tasks, move |peer| {
         let (visitor, router) = (Visitor::new(Arc::clone(&gateway), peer), router.clone());
-        move |request| Arc::clone(&visitor).answer(router.clone(), request)
+        let own = Arc::clone(&visitor);
+        let answer = move |request| Arc::clone(&visitor).answer(router.clone(), request);
+        (answer, move |step: &mut dyn FnMut()| own.run(step))
     });
 }

@@ -36,6 +36,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 const READ_BYTES: usize = 32 << 10;
 /// After reading this much, a publisher lets subscribers have it while it is still in the cache.
 const TURN_BYTES: usize = 256 << 10;
+/// For each per cent of a core that it may use, since others wait while a turn runs.
+const TURN_BYTES_PER_CPU: u64 = 1 << 10;
 /// What a message counts for in a turn beside its length, since even an empty one is work.
 const MESSAGE_BYTES: usize = 64;
 /// How long a client gets to see the closing message and answer it.
@@ -84,6 +86,8 @@ pub(crate) async fn serve(
     let (mut sink, mut messages) =
         WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
     let tenth = |quota| broker.quota(quota).unwrap_or(u64::MAX) / 10;
+    let cpu_bytes = broker.quota(Quota::Cpu).unwrap_or(u64::MAX).saturating_mul(TURN_BYTES_PER_CPU);
+    let turn_bytes = tenth(Quota::Bytes).min(cpu_bytes).min(TURN_BYTES as u64);
     let mut connection = Connection {
         broker,
         class,
@@ -93,7 +97,7 @@ pub(crate) async fn serve(
         outgoing: Outgoing::new(framing),
         together: Together::default(),
         may_gather: broker.judges_alike(),
-        turn_max: (tenth(Quota::Rate), tenth(Quota::Bytes).min(TURN_BYTES as u64) as usize),
+        turn_max: (tenth(Quota::Rate), turn_bytes as usize),
     };
     let Some((code, reason)) = connection.run(&mut messages, &mut sink).await else { return };
     let Connection { session, consumers, mut answers, mut outgoing, .. } = connection;

@@ -68,7 +68,7 @@ struct Fields {
     /// A value for grants to use as $claims.NAME, as text or as JSON; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = flags::pair)]
     claim: Vec<(String, String)>,
-    /// When it stops working: a duration such as 90d, an RFC 3339 time, or never [default: never]
+    /// When it stops working: a duration such as 90d, an RFC 3339 time, or never, as for a new token
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
     /// A file with a password that signs in too, under the token's name, or - for standard input
