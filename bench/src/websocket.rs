@@ -111,7 +111,7 @@ impl Connection {
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         ensure!(read > 0, "Tidings closed the connection");
-        let mut rest = &self.incoming[..];
+        let (mut rest, mut fault) = (&self.incoming[..], None);
         while let Some((kind, payload, after)) = split_frame(rest) {
             match kind {
                 BINARY => each(payload)?,
@@ -119,13 +119,14 @@ impl Connection {
                 TEXT if payload.starts_with(br#"{"op":"throttled""#) => {}
                 TEXT if self.unanswered > 0 && is_success(payload) => self.unanswered -= 1,
                 _ => {
-                    bail!("Tidings sent the frame {kind:#x}: {}", String::from_utf8_lossy(payload))
+                    self.unanswered = self.unanswered.saturating_sub(1);
+                    fault.get_or_insert(format!("{kind:#x}: {}", String::from_utf8_lossy(payload)));
                 }
             }
             rest = after;
         }
         self.incoming.drain(..self.incoming.len() - rest.len());
-        Ok(())
+        fault.map_or(Ok(()), |fault| bail!("Tidings sent the frame {fault}"))
     }
 
     pub async fn all_answers(&mut self) -> Result<()> {

@@ -114,6 +114,7 @@ def test_a_hook_has_its_makers_grant_as_that_is_now(operator):
     assert zed.get("/v1/hooks") == {"hooks": []}
     ok(post(operator, BODY, stripe(BODY)))
     assert operator.stored()[0]["publishertenant"] == "acme"
+    operator.put("/v1/hooks/in", topic="acme/billing", verify="stripe", description="still acme's")
     large = BODY.replace("1.50", "9.50")
     problem(post(operator, large, stripe(large)), 403, "forbidden")
     operator.put("/v1/tokens/acme", **rights(observe="elsewhere"))

@@ -10,7 +10,7 @@ from support.subscriptions import Subscription
 from support.waiting import wait_for
 
 FREE = {"publish": "**", "subscribe": "**"}
-COSTLY = "text MATCHES '(a|b)*a(a|b){600}x'"
+COSTLY = "text MATCHES '^(ab){600}'"
 
 
 def over(response, quota):
@@ -127,6 +127,16 @@ def test_the_cost_of_filters(operator):
     assert socket.exchange({"op": "change", "id": 1, "where": COSTLY})["quota"] == "filter_cost"
     work.put(where="a = 1")
     socket.ask("change", id=1, where=COSTLY)
+
+
+def test_a_short_expression_with_a_huge_automaton_is_past_the_default(operator):
+    alice, gap = operator.tenant("alice", **FREE), "text MATCHES 'a.{30}b'"
+    for where in (gap, f"({gap}) FOR 1s"):
+        refusal = over(alice.http.get("/v1/events", params={"where": where}), "filter_cost")
+        assert "counted gap" in refusal["detail"]
+        over(alice.http.put("/v1/subscriptions/s", json={"where": where}), "filter_cost")
+    Subscription(alice, where="text MATCHES 'a.*b'")
+    Subscription(operator, where=gap)
 
 
 @covers("`backlog`")

@@ -116,7 +116,7 @@ pub async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Res
         for (kind, channel) in [("persistent", "{}"), ("volatile", r#"{"template":"volatile"}"#)] {
             let (name, mut rounds) = (format!("{name}, {kind}"), Vec::new());
             for _ in 0..options.rounds.unwrap_or(3) {
-                rounds.push(round(noise, channel, options, core).await?);
+                rounds.push(round(noise, channel, options, core).await.context(name.clone())?);
             }
             for (at, rank) in ["median", "p99"].into_iter().enumerate() {
                 let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of));

@@ -104,13 +104,19 @@ impl Noisy {
                 return Ok(connection);
             }
         };
-        for id in 0.. {
-            let filter = format!("padding MATCHES '(x|y)*x(x|y){{{}}}[^xy]'", 20 + id);
-            connection
-                .request(&json!({"op": "subscribe", "id": id, "topic": topic, "where": filter}));
-            match connection.all_answers().await {
-                Err(refusal) if id > 0 && refusal.to_string().contains("`filter_cost`") => break,
-                outcome => outcome?,
+        // None ever matches, and each reads all of the text. The dearest come first, while they fit.
+        let mut ids = 0..;
+        for gap in [30, 20, 12, 6] {
+            for id in ids.by_ref() {
+                let last = char::from_u32(0x100 + id).unwrap_or_default();
+                let filter = format!("padding MATCHES 'x[xy]{{{gap}}}[0-9{last}]'");
+                connection.request(
+                    &json!({"op": "subscribe", "id": id, "topic": topic, "where": filter}),
+                );
+                match connection.all_answers().await {
+                    Err(refusal) if refusal.to_string().contains("`filter_cost`") => break,
+                    outcome => outcome?,
+                }
             }
         }
         Ok(connection)

@@ -48,7 +48,13 @@ impl Broker {
     /// quota is refused unread.
     pub fn select(&self, base: Selection, wish: Wish<'_>) -> Result<Selection, Error> {
         self.check_length(wish.filter)?;
-        base.with_options(wish.topic, wish.filter, wish.dialect, wish.options)
+        let is_laborious = wish.is_laborious();
+        let selection = base.with_options(wish.topic, wish.filter, wish.dialect, wish.options)?;
+        // Pricing a regular expression is laborious too, and is done only once.
+        if is_laborious && self.quota(Quota::FilterCost).is_some() {
+            self.principal()?.check_amount(Quota::FilterCost, selection.cost())?;
+        }
+        Ok(selection)
     }
 
     pub(crate) fn check_length(&self, filter: Option<&str>) -> Result<(), Error> {

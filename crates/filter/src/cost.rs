@@ -8,6 +8,8 @@ use crate::{Constant, Expr, Operand, Test};
 pub const SOURCE_BYTES_PER_UNIT: usize = 16;
 const SEARCH: u64 = 10;
 const REGEX: u64 = 100;
+/// Filters run on their publishers' time, and one of these can take as long as so many comparisons.
+const UNBOUNDED_REGEX: u64 = 100_000;
 /// A test of several fields may try very many combinations of their elements.
 const SEVERAL_FIELDS: u64 = 100;
 const STATE: u64 = 50;
@@ -37,7 +39,7 @@ impl Test {
         match self {
             Self::Contains(_) | Self::Compare(_, Constant::Time(_)) => SEARCH,
             Self::Like(like) => SEARCH + like.runs().iter().map(Vec::len).sum::<usize>() as u64,
-            Self::Matches(regex) => REGEX + regex.size(),
+            Self::Matches(regex) => regex.effort().map_or(UNBOUNDED_REGEX, |it| REGEX + it),
             _ => 1,
         }
     }

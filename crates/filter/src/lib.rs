@@ -3,6 +3,7 @@
 //! The language of filters and patterns: its parser, the expression tree that every dialect turns into, the plain
 //! evaluator that defines what a filter means, and explanations. Nothing here knows of indexes.
 
+mod automaton;
 pub mod cost;
 mod error;
 pub mod eval;

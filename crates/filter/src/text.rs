@@ -3,7 +3,7 @@
 use crate::limits::{LIKE_CHARS_MAX, REGEX_BYTES_MAX};
 use regex_syntax::hir::{Class, Hir, HirKind};
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Appends `text` with letter case removed, one character for one.
 pub fn fold_case(text: &str, out: &mut String) {
@@ -123,12 +123,18 @@ fn after_first<'a>(mut text: &'a str, run: &[String]) -> Option<&'a str> {
 
 /// A regular expression, equal to any other of the same spelling.
 #[derive(Debug, Clone)]
-pub struct Regex(Arc<regex::Regex>);
+pub struct Regex(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    regex: regex::Regex,
+    effort: OnceLock<Option<u64>>,
+}
 
 impl Regex {
     pub fn new(pattern: &str) -> Result<Self, String> {
         match regex::RegexBuilder::new(pattern).size_limit(REGEX_BYTES_MAX).build() {
-            Ok(regex) => Ok(Self(Arc::new(regex))),
+            Ok(regex) => Ok(Self(Arc::new(Compiled { regex, effort: OnceLock::new() }))),
             Err(regex::Error::CompiledTooBig(_)) => {
                 Err(format!("it needs more than the limit of {} MiB", REGEX_BYTES_MAX >> 20))
             }
@@ -140,15 +146,18 @@ impl Regex {
     }
 
     pub fn as_str(&self) -> &str {
-        self.0.as_str()
+        self.0.regex.as_str()
     }
 
     pub fn is_found_in(&self, text: &str) -> bool {
-        self.0.is_match(text)
+        self.0.regex.is_match(text)
     }
 
-    /// About the number of its states, which bounds the work for each character of a text.
-    pub fn size(&self) -> u64 {
+    /// How much work it can be, in about the unit of one character of it. `None` if its automaton has
+    /// too many states to count. The first call takes about as long as compiling it did.
+    pub fn effort(&self) -> Option<u64> {
+        /// Beside a letter that is not ASCII, `\b` makes the library do without the automaton.
+        const WITH_WORD_BOUNDARY: u64 = 10;
         fn size(hir: &Hir) -> u64 {
             match hir.kind() {
                 HirKind::Literal(literal) => literal.0.len() as u64,
@@ -159,7 +168,13 @@ impl Regex {
                 other => other.subs().iter().map(size).fold(1, u64::saturating_add),
             }
         }
-        regex_syntax::parse(self.as_str()).map_or(0, |hir| size(&hir).min(u32::MAX.into()))
+        *self.0.effort.get_or_init(|| {
+            let hir = regex_syntax::parse(self.as_str()).ok()?;
+            let is_slow = hir.properties().look_set().contains_word_unicode();
+            let size =
+                size(&hir).min(u32::MAX.into()) * if is_slow { WITH_WORD_BOUNDARY } else { 1 };
+            Some(size.max(crate::automaton::states(&hir)? / 2))
+        })
     }
 
     /// The longest bytes that every match is known to contain.

@@ -38,10 +38,18 @@ pub(crate) struct Grant {
     /// With no parameter left.
     pub fields: GrantFields,
     pub topic: TopicPattern,
-    /// If `topic` is one topic, or all from one on: that topic, and whether it is the latter.
-    stem: Option<(Box<str>, bool)>,
+    /// The levels of `topic` before its first wildcard, and what follows them.
+    stem: (Box<str>, Tail),
     pub filter: Option<Expr>,
     pub hidden: Vec<Hidden>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Tail {
+    Nothing,
+    /// `/**`
+    Anything,
+    Other,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -128,19 +136,24 @@ impl Grant {
         let filter = fields.filter.as_deref().map(tidings_filter::parse).transpose();
         let filter = filter.map_err(|fault| format!("`where`: {fault}"))?;
         let hidden = fields.hide.iter().flatten().map(|text| Hidden::parse(text));
-        let (prefix, has_wildcard) = topic.fixed_prefix();
-        let is_simple = !has_wildcard || fields.topic.strip_suffix("/**") == Some(prefix);
-        let stem = is_simple.then(|| (prefix.into(), has_wildcard));
+        let prefix = topic.fixed_prefix().0;
+        let tail = match &fields.topic[prefix.len()..] {
+            "" => Tail::Nothing,
+            "/**" => Tail::Anything,
+            _ => Tail::Other,
+        };
+        let stem = (prefix.into(), tail);
         Ok(Self { hidden: hidden.collect::<Result<_, _>>()?, fields, topic, stem, filter })
     }
 
     /// As [`TopicPattern::matches`], but quick for the usual shapes, since it is asked of each event.
     #[inline]
     pub fn is_on(&self, topic: &str) -> bool {
-        let Some((stem, goes_on)) = &self.stem else { return self.topic.matches(topic) };
-        topic
-            .strip_prefix(&**stem)
-            .is_some_and(|rest| rest.is_empty() || *goes_on && rest.starts_with('/'))
+        topic.strip_prefix(&*self.stem.0).is_some_and(|rest| match self.stem.1 {
+            Tail::Nothing => rest.is_empty(),
+            Tail::Anything => rest.is_empty() || rest.starts_with('/'),
+            Tail::Other => self.topic.matches(topic),
+        })
     }
 
     pub fn on(topic: &str, filter: Option<String>) -> Option<Self> {

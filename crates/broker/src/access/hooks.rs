@@ -148,6 +148,9 @@ impl Broker {
             )));
         }
         let created_us = old.as_ref().map_or(self.core.now_us(), |old| old.created_us);
+        // An administrator's change mustn't put a secret that a tenant knows under its own grants.
+        let other = old.as_ref().and_then(|old| old.maker.clone());
+        let maker = other.filter(|it| it.name() != principal.name()).or_else(|| principal.stored());
         let given = secret.or(old.filter(|old| old.verify == verify).map(|old| old.secret));
         let made_up = match (&given, verify) {
             (Some(_), _) => None,
@@ -159,7 +162,7 @@ impl Broker {
             }
             (None, _) => Some(random()?.iter().map(|byte| format!("{byte:02x}")).collect()),
         };
-        let (secret, maker) = (given.or(made_up.clone()).unwrap_or_default(), principal.stored());
+        let secret = given.or(made_up.clone()).unwrap_or_default();
         let row =
             HookRow { topic, verify, secret, description: fields.description, maker, created_us };
         if row.secret.len() > SECRET_BYTES_MAX {

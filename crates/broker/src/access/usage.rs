@@ -12,8 +12,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// What a refusal suggests, where no clock says when there will be room.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// After one step of work this long, a principal's work is taken for heavy for so long.
+/// After one step of work this long, a principal's work is taken for heavy for so long. One that may
+/// use a whole core has long steps in the usual course, and moving each to a thread slows it by a fifth.
 const HEAVY_STEP: Duration = Duration::from_millis(2);
+const HEAVY_STEP_OF_A_CORE: Duration = Duration::from_millis(20);
 const HEAVY_FOR_NS: i64 = 1_000_000_000;
 /// A principal is eager while what it has used of the processor takes longer than this to earn.
 const EAGER_NS: i64 = 10_000_000;
@@ -128,7 +130,10 @@ impl Principal {
             Quota::Cpu => (format!("{most}% of one core"), "slow down, or use cheaper filters"),
             Quota::Connections => (most.to_string(), "close one"),
             Quota::Subscriptions => (most.to_string(), "remove one"),
-            Quota::FilterCost => (most.to_string(), "use fewer or cheaper filters"),
+            Quota::FilterCost => (
+                most.to_string(),
+                "use fewer or cheaper filters, and no long counted gap such as `a.{20}b` after MATCHES",
+            ),
             Quota::Backlog => (
                 format!("{most} waiting events"),
                 "acknowledge some, remove a subscription, or cancel events for later",
@@ -300,7 +305,8 @@ impl Broker {
     pub fn spend_cpu(&self, time: Duration) {
         let (principal, steady_us) = (&self.caller.principal, self.core.clock.steady_us());
         principal.spend(Quota::Cpu, time.as_nanos() as u64, || steady_us);
-        if time > HEAVY_STEP {
+        let has_core = principal.quotas.get(Quota::Cpu).is_some_and(|percent| percent >= 100);
+        if time > if has_core { HEAVY_STEP_OF_A_CORE } else { HEAVY_STEP } {
             principal.usage.heavy_until_ns.store(steady_us * 1000 + HEAVY_FOR_NS, Relaxed);
         }
     }

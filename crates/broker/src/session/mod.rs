@@ -151,7 +151,8 @@ impl Session {
     pub async fn change(&mut self, id: u32, selection: Selection) -> Result<String, Error> {
         let (old, _) = self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
         let (selection, more) = self.permit(selection, self.charges.get(&id))?;
-        let (opening, cost) = (self.opening(&selection, Start::Now)?, selection.cost());
+        let opening = self.opening(&selection, Start::Now)?;
+        let cost = more.as_ref().map_or(0, |_| selection.cost());
         let (version, from) = self.add(id, selection, Some(old)).await?;
         self.charges
             .extend(more.map(|_| (id, self.broker.caller.principal.charge_anyway(1, cost))));
