@@ -1,13 +1,14 @@
 //! A quiet tenant's latency, alone and then beside a noisy one on the same core and channel.
 //!
 //! The quiet one publishes an event each millisecond, whether or not the last has arrived. A latency
-//! runs from before the publish until its subscriber has the event.
+//! runs from before the publish until its subscriber has the event. One that has not arrived after twice
+//! the turn's length counts with the time that it has waited.
 
 use super::make_token;
 use super::noise::{NOISES, Noise, Noisy, OWN_TOPIC, QUIET_TOPIC, restless_body};
 use crate::Options;
 use crate::durable::fill;
-use crate::moving::load::{self, PATIENCE, SEQUENCE, mark, plain_body};
+use crate::moving::load::{self, SEQUENCE, mark, plain_body};
 use crate::race::median;
 use crate::report::{Table, Targets, figures};
 use crate::server::Server;
@@ -72,8 +73,13 @@ impl Quiet {
             }
             Ok(())
         };
-        let both = timeout(length + PATIENCE, async { tokio::try_join!(publish, receive) });
-        both.await.context("the server has stalled, or has lost events")??;
+        let start = Instant::now();
+        match timeout(length * 2, async { tokio::try_join!(publish, receive) }).await {
+            Ok(outcome) => drop(outcome?),
+            Err(_) => ensure!(!latencies.is_empty(), "the server has stalled"),
+        }
+        let waited = |at: usize| (start + TICK * at as u32).elapsed().as_secs_f64() * 1e6;
+        latencies.extend((latencies.len()..count).map(waited));
         latencies.sort_by(f64::total_cmp);
         Ok([latencies[count / 2], latencies[count * 99 / 100]])
     }
@@ -101,7 +107,7 @@ async fn round(noise: Noise, channel: &str, options: &Options, core: u32) -> Res
     let noisy =
         Noisy { address: server.address, token: token(OWN_TOPIC, &[OWN_TOPIC, QUIET_TOPIC])? };
     let length = options.turn(TURN);
-    let alone = quiet.latencies(length / 3).await?;
+    let alone = quiet.latencies(length / 2).await?;
     let running = noisy.start(noise).await;
     let (start, before) = (Instant::now(), server.cpu_time()?);
     let beside = quiet.latencies(length).await?;

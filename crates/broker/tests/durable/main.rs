@@ -1,4 +1,5 @@
 //! What outlives a connection, on a broker that moves only when a test steps it.
+#![allow(clippy::unwrap_used)]
 
 mod crashes;
 mod directory;
