@@ -304,8 +304,14 @@ impl Run {
                 }
             }
             4 => {
-                let alerts = allowed(tenant.alerts(&name, None, 100)).map(|page| page.items);
-                self.model.check("alerts", &json!(alerts), None);
+                // Few of the others have a pattern that can be firing.
+                let firing = fields(json!({"where": "(n >= 0) FOR 0s BY @topic"}));
+                let put = tenant.put_subscriptions(vec![("firing".into(), firing)]);
+                allowed(put.map_err(|(_, error)| error));
+                for name in [&name, "firing"] {
+                    let alerts = allowed(tenant.alerts(name, None, 100)).map(|page| page.items);
+                    self.model.check("alerts", &json!(alerts), None);
+                }
                 let standing = tenant.standing(&name, None).ok();
                 self.model.check("standing", &json!(standing), None);
             }
