@@ -100,9 +100,7 @@ pub struct Snapshot<'a> {
 impl Snapshot<'_> {
     /// Whether any term's pattern matches the topic, whatever its filter.
     pub fn has_terms_on(&self, topic: &str) -> bool {
-        let mut groups = Vec::new();
-        self.tables.topics.matching(topic, &mut groups);
-        !groups.is_empty()
+        self.tables.topics.has_terms_on(topic)
     }
 
     /// The event that [`Self::each_match`] was just called for. With `has_fields`, it has those that

@@ -9,7 +9,7 @@ use crate::tables::{Bucket, Group, Node, Probe, Tables};
 use cells::Cell;
 use run::Taken;
 use tidings_event::body::{Body, Document};
-use tidings_event::{Event, Stamp, View};
+use tidings_event::{Event, Publisher, Stamp, View};
 use tidings_filter::eval::Scalar;
 
 /// Reaching a bucket costs about as much as this many operations.
@@ -23,8 +23,9 @@ pub struct Scratch {
     document: Document,
     /// Whether the last event had a body with fields, if that was read.
     has_body: Option<bool>,
-    /// The last topic, the tables' version for it, and its groups.
+    /// The last topic and publisher, the tables' version for them, and their groups.
     topic: String,
+    publisher: [Option<String>; 2],
     topics_version: u64,
     groups: Vec<u32>,
     /// Only its start is in use.
@@ -90,13 +91,28 @@ fn recycle<A, B>(mut items: Vec<A>) -> Vec<B> {
 }
 
 impl Scratch {
-    /// The ids of the groups whose patterns match the topic.
+    /// The ids of the groups for the event's topic and publisher.
     #[inline]
-    pub(crate) fn groups(&mut self, tables: &Tables, topic: &str) -> &[u32] {
-        if self.topics_version != tables.topics_version || self.topic != topic {
-            tables.topics.matching(topic, &mut self.groups);
+    pub(crate) fn groups(
+        &mut self,
+        tables: &Tables,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+    ) -> &[u32] {
+        let has_publishers = tables.topics.has_publishers();
+        let publisher = if has_publishers { Publisher::of(event, stamp) } else { [None; 2] };
+        if self.topics_version != tables.topics_version
+            || self.topic != event.topic
+            || has_publishers && self.publisher.each_ref().map(Option::as_deref) != publisher
+        {
+            tables.topics.matching(event.topic, publisher, &mut self.groups);
             self.topics_version = tables.topics_version;
-            topic.clone_into(&mut self.topic);
+            event.topic.clone_into(&mut self.topic);
+            for (kept, value) in self.publisher.iter_mut().zip(publisher) {
+                if kept.as_deref() != value {
+                    *kept = value.map(String::from);
+                }
+            }
         }
         &self.groups
     }
@@ -108,7 +124,7 @@ impl Scratch {
         event: &Event<'_>,
         stamp: Option<Stamp<'_>>,
     ) -> &[Found] {
-        self.groups(tables, event.topic);
+        self.groups(tables, event, stamp);
         self.has_body = None;
         let groups = self.groups.iter().map(|id| tables.topics.group(*id));
         if groups.clone().all(Group::is_unfiltered) {
@@ -160,7 +176,7 @@ impl Scratch {
         stamp: Option<Stamp<'_>>,
         mut visit: impl FnMut(u32),
     ) {
-        self.groups(tables, event.topic);
+        self.groups(tables, event, stamp);
         self.with_buckets(tables, event, stamp, |search| {
             let ops = search.buckets.iter().flat_map(|bucket| bucket.ops());
             ops.filter(|op| op.ends_program()).for_each(|op| visit(op.found().term()));

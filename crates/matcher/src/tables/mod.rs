@@ -10,7 +10,7 @@ mod words;
 
 pub(crate) use bucket::{Bucket, Node, Probe, Store};
 pub(crate) use members::Members;
-pub(crate) use topics::{Group, Needs, Topics};
+pub(crate) use topics::{Group, Needs, Reach, Topics, label_of};
 
 use crate::key::{self, Key, Kind};
 use crate::program::Op;
@@ -20,7 +20,7 @@ use programs::Programs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tidings_event::body::{PathId, Paths};
-use tidings_event::{EventBuf, States, TopicPattern};
+use tidings_event::{EventBuf, States};
 use tidings_filter::{Expr, Path, Root, Step, Test};
 use words::Words;
 
@@ -89,7 +89,7 @@ pub(crate) enum Edit {
     SetField(u32, Option<Arc<Field>>),
     SetLane(u32, Option<Arc<Lane>>),
     SetWord { field: u32, word: usize, text: Box<str>, is_prefix: bool },
-    AcquireTopic(TopicPattern, Needs),
+    AcquireTopic(Reach, Needs),
     ReleaseTopic(u32, Needs),
     Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
     Unplace { topic: u32, routes: Box<[Key]>, term: u32 },
@@ -163,9 +163,9 @@ impl Tables {
                     _ => None,
                 };
             }
-            Edit::AcquireTopic(pattern, needs) => {
+            Edit::AcquireTopic(reach, needs) => {
                 self.topics_version = next_version();
-                self.topics.acquire(pattern, *needs);
+                self.topics.acquire(reach, *needs);
             }
             Edit::ReleaseTopic(topic, needs) => {
                 self.topics_version = next_version();

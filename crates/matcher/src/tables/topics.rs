@@ -1,12 +1,35 @@
 //! The topic patterns in use, as a tree of levels. Each has the group of terms on that pattern.
+//!
+//! Terms that want only one publisher or tenant, as grants often say, have a group below their
+//! pattern's. Like the topic, that is then looked up only when it differs from the last event's.
 
 use super::Bucket;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
+use tidings_event::Publisher;
 use tidings_event::topic::{self, Level, TopicPattern};
 
 const ROOT: u32 = 0;
+
+/// Which events a group is for.
+#[derive(Debug, Clone, Hash)]
+pub(crate) struct Reach {
+    pub pattern: TopicPattern,
+    /// From [`label_of`].
+    pub publisher: Option<String>,
+}
+
+impl Reach {
+    fn levels(&self) -> impl Iterator<Item = Level<'_>> {
+        self.pattern.levels().chain(self.publisher.as_deref().map(Level::Exactly))
+    }
+}
+
+/// Of the branch for one value of one of [`Publisher::ATTRIBUTES`]. No topic has such a level.
+pub(crate) fn label_of(attribute: &str, value: &str) -> String {
+    format!("{attribute}/{value}")
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Group {
@@ -43,6 +66,8 @@ struct Branch {
     any: u32,
     /// How many terms end here or pass through.
     users: u32,
+    /// How many of its children are for a publisher.
+    publishers: u32,
     group: Group,
 }
 
@@ -52,13 +77,15 @@ pub(crate) struct Topics {
     /// Every branch for a plain level, by its parent and its label.
     children: HashTable<u32>,
     free: Vec<u32>,
+    /// How many branches are for a publisher.
+    publishers: u32,
     hasher: RandomState,
 }
 
 impl Default for Topics {
     fn default() -> Self {
-        let (children, free, hasher) = Default::default();
-        Self { branches: vec![Branch::default()], children, free, hasher }
+        let (children, free, publishers, hasher) = Default::default();
+        Self { branches: vec![Branch::default()], children, free, publishers, hasher }
     }
 }
 
@@ -79,14 +106,14 @@ impl Topics {
         (child != ROOT).then_some(child)
     }
 
-    pub fn find(&self, pattern: &TopicPattern) -> Option<u32> {
-        pattern.levels().try_fold(ROOT, |at, level| self.child(at, level))
+    pub fn find(&self, reach: &Reach) -> Option<u32> {
+        reach.levels().try_fold(ROOT, |at, level| self.child(at, level))
     }
 
-    /// Counts a term into the pattern's group, which stays until [`Self::release`] counts the last out.
-    pub fn acquire(&mut self, pattern: &TopicPattern, needs: Needs) {
+    /// Counts a term into its group, which stays until [`Self::release`] counts the last out.
+    pub fn acquire(&mut self, reach: &Reach, needs: Needs) {
         let mut at = ROOT;
-        for level in pattern.levels() {
+        for level in reach.levels() {
             at = self.child(at, level).unwrap_or_else(|| self.add(at, level));
             self.branches[at as usize].users += 1;
         }
@@ -96,7 +123,7 @@ impl Topics {
     }
 
     fn add(&mut self, parent: u32, level: Level<'_>) -> u32 {
-        let Self { branches, children, free, hasher } = self;
+        let Self { branches, children, free, publishers, hasher } = self;
         let id = free.pop().unwrap_or_else(|| {
             branches.push(Branch::default());
             branches.len() as u32 - 1
@@ -115,6 +142,9 @@ impl Topics {
                     let branch = &branches[*id as usize];
                     hasher.hash_one((branch.parent, &*branch.label))
                 });
+                let is_publisher = u32::from(label.contains('/'));
+                branches[parent as usize].publishers += is_publisher;
+                *publishers += is_publisher;
                 label
             }
         };
@@ -139,6 +169,9 @@ impl Topics {
                         if let Ok(child) = self.children.find_entry(hash, |id| *id == at) {
                             child.remove();
                         }
+                        let is_publisher = u32::from(label.contains('/'));
+                        self.branches[parent as usize].publishers -= is_publisher;
+                        self.publishers -= is_publisher;
                     }
                 }
                 self.free.push(at);
@@ -156,8 +189,36 @@ impl Topics {
         &mut self.branches[id as usize].group
     }
 
-    /// Sets `found` to the groups whose patterns match, following all of them at once.
-    pub fn matching(&self, topic: &str, found: &mut Vec<u32>) {
+    /// Whether any group is for one publisher or tenant.
+    #[inline]
+    pub fn has_publishers(&self) -> bool {
+        self.publishers > 0
+    }
+
+    /// Sets `found` to the groups for a topic and the values of [`Publisher::ATTRIBUTES`].
+    pub fn matching(&self, topic: &str, publisher: [Option<&str>; 2], found: &mut Vec<u32>) {
+        self.follow(topic, found);
+        for index in 0..found.len() {
+            let at = found[index];
+            if self.branches[at as usize].publishers > 0 {
+                let given = Publisher::ATTRIBUTES.into_iter().zip(publisher);
+                let labels = given.filter_map(|(name, value)| Some(label_of(name, value?)));
+                found.extend(labels.filter_map(|label| self.child(at, Level::Exactly(&label))));
+            }
+        }
+        found.retain(|id| !self.group(*id).bucket.is_empty());
+    }
+
+    /// Whether any term's pattern matches.
+    pub fn has_terms_on(&self, topic: &str) -> bool {
+        let mut found = Vec::new();
+        self.follow(topic, &mut found);
+        let mut branches = found.iter().map(|at| &self.branches[*at as usize]);
+        branches.any(|branch| branch.publishers > 0 || !branch.group.bucket.is_empty())
+    }
+
+    /// Sets `found` to the branches whose patterns match, following all of them at once.
+    fn follow(&self, topic: &str, found: &mut Vec<u32>) {
         found.clear();
         let is_own = topic.starts_with('$');
         if is_own {
@@ -181,7 +242,6 @@ impl Topics {
             found.sort_unstable();
             found.dedup();
         }
-        found.retain(|id| !self.group(*id).bucket.is_empty());
     }
 
     /// Adds a branch, and those after it that `**` reaches by standing for no level.

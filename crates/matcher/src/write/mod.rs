@@ -13,12 +13,13 @@ mod words;
 use crate::TermId;
 use crate::key::{self, Key};
 use crate::program::{Found, Op};
-use crate::tables::{Edit, Field, Lane, Members, Needs, Tables};
+use crate::tables::{Edit, Field, Lane, Members, Needs, Reach, Tables, label_of};
 use hashbrown::{HashMap, HashTable};
 use interner::Interner;
+use std::borrow::Cow;
 use std::hash::BuildHasher;
-use tidings_event::TopicPattern;
-use tidings_filter::Expr;
+use tidings_event::{Publisher, TopicPattern};
+use tidings_filter::{Constant, Expr};
 
 /// A longer program is not put in buckets, but in a lane that they refer to.
 const FILED_OPS_MAX: usize = 16;
@@ -45,6 +46,22 @@ impl Ticket {
 /// Spreads a ticket's short hash over the bits that the table uses.
 fn widen(hash: u32) -> u64 {
     (u64::from(hash) << 32) | u64::from(hash)
+}
+
+/// The group for a subscription, and what is then left of its filter.
+fn divide<'f>(pattern: &TopicPattern, filter: &'f Expr) -> (Reach, Cow<'f, Expr>) {
+    let of_publisher = |(at, condition): (usize, &Expr)| match condition.attribute_values()? {
+        (name, [Constant::Text(value)]) if Publisher::ATTRIBUTES.contains(&name) => {
+            Some((at, label_of(name, value)))
+        }
+        _ => None,
+    };
+    let (conditions, pattern) = (filter.conditions(), pattern.clone());
+    let Some((at, label)) = conditions.iter().enumerate().find_map(of_publisher) else {
+        return (Reach { pattern, publisher: None }, Cow::Borrowed(filter));
+    };
+    let rest = conditions[..at].iter().chain(&conditions[at + 1..]).cloned();
+    (Reach { pattern, publisher: Some(label) }, Cow::Owned(Expr::all(rest)))
 }
 
 #[derive(Debug, Default)]
@@ -93,17 +110,18 @@ impl<'a> Editor<'a> {
     /// subscriptions give the same term, and a member has a term once however often it is inserted.
     pub fn insert(&mut self, pattern: &TopicPattern, filter: &Expr, member: u64) -> TermId {
         assert!(member <= Members::MEMBER_MAX, "a member must be below 2⁶³");
-        let mut program = self.compile(filter, false);
+        let (reach, filter) = divide(pattern, filter);
+        let mut program = self.compile(&filter, false);
         if program.len() > FILED_OPS_MAX {
             program = vec![self.condition_op(Lane::Program(program.into()), false)];
         }
-        let hash = self.tables.hasher.hash_one((pattern, &program)) as u32;
-        let term = match self.find(pattern, &program, hash) {
+        let hash = self.tables.hasher.hash_one((&reach, &program)) as u32;
+        let term = match self.find(&reach, &program, hash) {
             Some(term) => {
                 self.release_program(&program);
                 term
             }
-            None => self.add_term(pattern, filter, program, hash),
+            None => self.add_term(reach, &filter, program, hash),
         };
         self.edit(Edit::Join { term, member });
         TermId(term)
@@ -129,8 +147,8 @@ impl<'a> Editor<'a> {
         self.release_program(&program);
     }
 
-    fn find(&self, pattern: &TopicPattern, program: &[Op], hash: u32) -> Option<u32> {
-        let topic = self.tables.topics.find(pattern)?;
+    fn find(&self, reach: &Reach, program: &[Op], hash: u32) -> Option<u32> {
+        let topic = self.tables.topics.find(reach)?;
         let is_same = |term: &u32| {
             let ticket = &self.catalog.tickets[*term as usize];
             ticket.hash == hash
@@ -150,18 +168,12 @@ impl<'a> Editor<'a> {
             .expect("a term is where its ticket says")
     }
 
-    fn add_term(
-        &mut self,
-        pattern: &TopicPattern,
-        filter: &Expr,
-        program: Vec<Op>,
-        hash: u32,
-    ) -> u32 {
+    fn add_term(&mut self, reach: Reach, filter: &Expr, program: Vec<Op>, hash: u32) -> u32 {
         let is_unfiltered = *filter == Expr::everything();
         let mut needs = if is_unfiltered { Needs::Nothing } else { Needs::Envelope };
         filter.body_paths(&mut |_| needs = Needs::Body);
-        self.edit(Edit::AcquireTopic(pattern.clone(), needs));
-        let topic = self.tables.topics.find(pattern).expect("the pattern was just acquired");
+        self.edit(Edit::AcquireTopic(reach.clone(), needs));
+        let topic = self.tables.topics.find(&reach).expect("the group was just acquired");
         let term = self.catalog.free_terms.pop().unwrap_or_else(|| {
             self.catalog.tickets.push(Ticket::default());
             self.catalog.tickets.len() as u32 - 1

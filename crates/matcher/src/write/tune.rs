@@ -57,7 +57,7 @@ impl Editor<'_> {
         // By term: the last sample that led to it, and how many did.
         let mut visits = HashMap::<u32, (usize, usize)>::new();
         for (number, ((event, stamp), view)) in samples.iter().zip(&views).enumerate() {
-            for topic in scratch.groups(self.tables, event.topic) {
+            for topic in scratch.groups(self.tables, &event, stamp) {
                 topics.entry(*topic).or_insert_with(|| Observed(Vec::new())).0.push(view);
             }
             scratch.each_candidate(self.tables, &event, stamp, |term| {

@@ -11,7 +11,7 @@ use states::Values;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use tidings_event::body::Document;
-use tidings_event::{Event, TopicPattern, View};
+use tidings_event::{Event, Origin, Publisher, Stamp, TopicPattern, View};
 use tidings_filter::{Expr, parse};
 use tidings_matcher::{Index, Scratch, TermId};
 
@@ -75,17 +75,21 @@ impl Twins {
 
     /// Gives the number of matches.
     fn check(&mut self, event: &Event<'_>, seed: u64) -> usize {
+        self.check_stamped(event, None, seed)
+    }
+
+    fn check_stamped(&mut self, event: &Event<'_>, stamp: Option<Stamp<'_>>, seed: u64) -> usize {
         let mut found = Vec::new();
         self.states.asked.lock().clear();
         self.index
             .snapshot()
-            .each_match(event, None, &mut self.scratch, |member| found.push(member));
+            .each_match(event, stamp, &mut self.scratch, |member| found.push(member));
         found.sort_unstable();
         let mut asked = self.states.asked.lock().clone();
         asked.sort_unstable();
         assert!(asked.is_sorted_by(|a, b| a < b), "seed {seed}: a state was fetched twice");
         let mut document = Document::default();
-        let view = View::new(*event, None, document.read(event, None)).with_states(&*self.states);
+        let view = View::new(*event, stamp, document.read(event, None)).with_states(&*self.states);
         let mut count = 0;
         for Subscription { pattern, filter, member, .. } in &self.plain {
             let expected = filter.matches(&view) && pattern.matches(event.topic);
@@ -118,6 +122,45 @@ fn matches_of(index: &Index, body: &str) -> Vec<u64> {
     let event = Event::new("t", body.as_bytes());
     index.snapshot().each_match(&event, None, &mut Scratch::default(), |member| found.push(member));
     found
+}
+
+#[test]
+fn terms_for_one_publisher_agree_with_the_plain_evaluator() {
+    const NAMES: [&str; 4] = ["a", "b", "a/b", ""];
+    let mut matches = 0;
+    for seed in seeds() {
+        let (mut random, mut twins) = (Generator(Rng::with_seed(seed)), Twins::default());
+        let name = |random: &mut Generator| NAMES[random.0.usize(..NAMES.len())];
+        for _ in 0..300 {
+            let of_publisher = |random: &mut Generator| {
+                let attribute = Publisher::ATTRIBUTES[random.0.usize(..2)];
+                let relation = ["=", "=", "!="][random.0.usize(..3)];
+                format!("@{attribute} {relation} '{}'", name(random))
+            };
+            let filter = match (of_publisher(&mut random), random.0.u8(..4)) {
+                (own, 0) => own,
+                (own, 1) => format!("{own} AND {}", of_publisher(&mut random)),
+                (own, 2) => format!("({}) AND {own}", random.filter(1)),
+                (own, _) => format!("({}) OR {own}", random.filter(1)),
+            };
+            let places = Vec::from_iter((random.0.u8(..3) == 0).then(|| random.0.usize(..)));
+            twins.replace(&places, parse(&filter).ok().map(|it| (random.topic_pattern(), it)));
+            let event = random.event();
+            for _ in 0..3 {
+                let (principal, tenant) = (name(&mut random).into(), name(&mut random).into());
+                let (publisher, mut event) = (Publisher { principal, tenant }, event.clone());
+                let is_copy = random.0.u8(..4) == 0;
+                if is_copy {
+                    publisher.add_to(&mut event.attributes);
+                }
+                let (origin, publisher) = (&Origin::default(), (!is_copy).then_some(&publisher));
+                let stamp = Stamp { origin, number: 0, sequence: 0, time_us: 0, publisher };
+                matches += twins.check_stamped(&event.as_event(), Some(stamp), seed);
+            }
+        }
+        twins.remove_all();
+    }
+    assert!(matches > 1000, "only {matches} matches");
 }
 
 #[test]
