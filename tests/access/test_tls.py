@@ -2,6 +2,7 @@
 
 import json
 import ssl
+from codecs import BOM_UTF8
 from datetime import timedelta
 
 import httpx
@@ -89,6 +90,18 @@ def test_a_certificate_from_elsewhere_or_out_of_date_is_refused(operator, author
     for own in (foreign, authority.issue("old", "CN=sensor-7", -timedelta(days=1))):
         with pytest.raises((httpx.TransportError, ssl.SSLError)):
             operator.signed_in(tls=authority.context(own)).http.get("/v1/me")
+
+
+def test_the_command_names_what_is_wrong_with_a_certificate(operator, authority, tmp_path):
+    own, other = authority.issue("own", "CN=a"), Authority(tmp_path, "other")
+    foreign, joined = other.issue("forged", "CN=a"), tmp_path / "joined.pem"
+    joined.write_bytes(b"".join(BOM_UTF8 + it.path.read_bytes() for it in (other, authority)))
+    for files, cause in [
+        ((own[0], foreign[1]), "not that of its certificate"),
+        (foreign, "refuses the client's certificate"),
+    ]:
+        flags = ["--server", operator.url, "--tls-ca", joined, "--tls-cert", files[0]]
+        assert cause in tidings("whoami", *flags, "--tls-key", files[1]).stderr
 
 
 def test_files_that_cannot_be_used_stop_the_start_with_the_cause(tmp_path, authority):

@@ -118,7 +118,7 @@ async fn write(
 fn lost(fault: tungstenite::Error) -> Error {
     use tungstenite::Error::{AlreadyClosed, ConnectionClosed, Io, Protocol};
     match fault {
-        Io(cause) => Error::Disconnected(cause.to_string()),
+        Io(cause) => Error::Disconnected(crate::tls::cause_of(&cause).unwrap_or(cause.to_string())),
         AlreadyClosed
         | ConnectionClosed
         | Protocol(ProtocolError::ResetWithoutClosingHandshake | ProtocolError::SendAfterClosing) => {

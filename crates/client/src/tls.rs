@@ -25,12 +25,50 @@ impl fmt::Debug for Tls {
     }
 }
 
-fn unmarked(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+/// Files that are joined can have a byte order mark before each.
+fn unmarked(pem: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(pem).replace('\u{feff}', "").into()
+}
+
+/// The library's words for the usual mistakes name neither the cause nor the mend.
+fn explain(fault: &rustls::Error) -> String {
+    use rustls::AlertDescription as Alert;
+    use rustls::CertificateError::{Other, UnknownIssuer};
+    use rustls::Error::{AlertReceived, InconsistentKeys, InvalidCertificate};
+    let text = fault.to_string();
+    let hint = match fault {
+        InconsistentKeys(_) => "the client's key is not that of its certificate",
+        InvalidCertificate(UnknownIssuer) => {
+            "no trusted authority has signed the server's certificate; trust the one that has, as with --tls-ca"
+        }
+        InvalidCertificate(Other(_)) if text.contains("CaUsedAsEndEntity") => {
+            "the server's certificate is an authority's; make it with basicConstraints=CA:FALSE"
+        }
+        InvalidCertificate(Other(_)) if text.contains("UnsupportedCertVersion") => {
+            "a certificate is not X.509 version 3; make it with an extension, such as extendedKeyUsage"
+        }
+        AlertReceived(
+            Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateUnknown
+            | Alert::UnknownCA
+            | Alert::UnsupportedCertificate,
+        ) => {
+            "the server refuses the client's certificate, which must be valid now, for clients, and from an authority in its `client_ca`"
+        }
+        _ => return text,
+    };
+    format!("{hint} ({text})")
+}
+
+/// The cause, if TLS is what failed. A server's refusal may come only with the first read.
+pub(crate) fn cause_of(fault: &(dyn std::error::Error + 'static)) -> Option<String> {
+    let mut causes = std::iter::successors(Some(fault), |fault| fault.source());
+    causes.find_map(|it| it.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()).map(explain)
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let all = CertificateDer::pem_slice_iter(unmarked(pem)).collect::<Result<Vec<_>, _>>();
+    let all = CertificateDer::pem_slice_iter(&unmarked(pem)).collect::<Result<Vec<_>, _>>();
     all.ok().filter(|all| !all.is_empty()).ok_or_else(|| {
         Error::Settings(
             "there is no certificate in PEM, which starts with -----BEGIN CERTIFICATE-----".into(),
@@ -44,7 +82,7 @@ impl Tls {
     }
 
     pub fn showing(self, certificate: &[u8], key: &[u8]) -> Result<Self, Error> {
-        let key = PrivateKeyDer::from_pem_slice(unmarked(key)).map_err(|_| {
+        let key = PrivateKeyDer::from_pem_slice(&unmarked(key)).map_err(|_| {
             Error::Settings("there is no private key in PEM, or it has a passphrase".into())
         })?;
         Ok(Self {
@@ -79,14 +117,14 @@ impl Tls {
             address: address.into(),
             cause: fault.to_string(),
         };
-        let config = self
-            .config
-            .get_or_init(|| self.configure().map(Ok).unwrap_or_else(|it| Err(refuse(&it))));
+        let config = self.config.get_or_init(|| {
+            self.configure().map(Ok).unwrap_or_else(|it| Err(refuse(&explain(&it))))
+        });
         let host =
             address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(|fault| refuse(&fault))?;
         match TlsConnector::from(config.clone()?).connect(name, stream).await {
-            Err(fault) if fault.kind() == io::ErrorKind::InvalidData => Err(refuse(&fault)),
+            Err(fault) if let Some(cause) = cause_of(&fault) => Err(refuse(&cause)),
             opened => Ok(opened),
         }
     }

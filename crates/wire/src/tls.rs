@@ -41,7 +41,8 @@ struct Contents {
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let bytes =
         std::fs::read(path).map_err(|fault| format!("can't read {}: {fault}", path.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map_or(bytes.clone(), Vec::from))
+    // Files that are joined can have a byte order mark before each.
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', "").into())
 }
 
 fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

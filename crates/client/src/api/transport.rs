@@ -1,7 +1,7 @@
 //! HTTP connections, which are kept for a while between requests, and the answers on them.
 
 use super::request::Request;
-use crate::{Error, Server};
+use crate::{Error, Server, tls};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -135,6 +135,7 @@ async fn within<T>(silence_max: Duration, work: impl Future<Output = T>) -> Resu
 fn lost(fault: hyper::Error) -> Error {
     match std::error::Error::source(&fault) {
         _ if fault.is_parse() => Error::Protocol(fault.to_string()),
+        _ if let Some(cause) = tls::cause_of(&fault) => Error::Disconnected(cause),
         Some(cause) => Error::Disconnected(cause.to_string()),
         None => Error::Disconnected("the other end closed it".into()),
     }
