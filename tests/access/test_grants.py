@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosedError
 
 from support import compact
 from support.clients import TRANSPORTS, bodies, gap
-from support.server import cloud_event, ok, problem, rights
+from support.server import cloud_event, ok, problem, rights, tidings
 from support.subscriptions import Subscription
 from support.waiting import ever_longer, now, wait_for
 
@@ -47,6 +47,7 @@ def test_a_hidden_field_cannot_be_filtered_on(operator):
         "items.cost > 5",
         "items[0].cost > 5",
         "ANY items (cost > 5)",
+        "`items.cost` > 5",
         "EXISTS items.cost.currency",
         "@body CONTAINS '5'",
         "@subject = 'x'",
@@ -55,7 +56,8 @@ def test_a_hidden_field_cannot_be_filtered_on(operator):
         "(SUM(items.cost) > 5) OVER 1m",
         "STATE('a').items.cost > 5",
     ]:
-        forbidden(alice.http.get("/v1/events", params={"where": where}), "hides")
+        forbidden(alice.http.get("/v1/events", params={"where": where}), "on `a` that hides")
+    forbidden(alice.http.get("/v1/events", params={"where": "items = 1"}), "hides items.cost")
     forbidden(alice.http.put("/v1/subscriptions/x", json={"key": "@subject"}), "hides")
     operator.publish("a", {"items": [{"cost": 9, "price": 10}]})
     assert bodies(alice.stored(where="ANY items (price > 5)")) == [{"items": [{"price": 10}]}]
@@ -67,7 +69,8 @@ def test_fields_are_hidden_in_xml_and_forms_and_any_other_body_is_withheld(opera
     operator.publish(
         "a", "<card><pin>1234</pin>é</card>".encode("utf-16"), "text/xml; charset=utf-16"
     )
-    operator.publish("a", "pin=1234&kind=visa", "application/x-www-form-urlencoded")
+    form = "pin=1234&card.pin=1234&card%5Bpin%5D=1234&kind=visa"
+    operator.publish("a", form, "application/x-www-form-urlencoded")
     operator.publish("a", '{"pin": 1234')
     operator.publish("a", b"\x001234")
     assert [it.get("data", it.get("data_base64")) for it in alice.stored()] == [
@@ -89,7 +92,8 @@ def test_a_publisher_cannot_speak_for_another_tenant(operator, shops):
         [{"tenant": "acme"}],
     ]:
         forbidden(acme.post("orders/new", body), "tenant = 'acme'")
-    forbidden(acme.post("orders/new", '{"tenant":"acme","tenant":"zed"}'))
+    for twice in ('{"tenant":"acme","tenant":"zed"}', '{"tenant":"zed","tenant":"acme"}'):
+        forbidden(acme.post("orders/new", twice), "given once")
     forbidden(acme.post("invoices", {"tenant": "acme"}), "no `publish` grant on `invoices`")
     lines = '{"tenant":"acme"}\n{"tenant":"zed"}\n'
     forbidden(acme.post("orders/new", lines, "application/x-ndjson"), "event 2")
@@ -112,6 +116,12 @@ def test_a_claim_that_is_missing_or_no_plain_level_grants_nothing(operator):
     for number, team in enumerate([None, "*", "**", "red/x", "", ["red"], "red"]):
         user = operator.tenant(f"u{number}", roles=["user"], claims={"team": team})
         assert user.post("users/red/x", {}).status_code == (200 if team == "red" else 403)
+        assert user.get("/v1/me").get("missing_claims") == (None if team == "red" else ["team"])
+    forbidden(operator.tenant("none", roles=["user"]).post("users/red/x", {}), "the claim `team`")
+    flags = ["--server", operator.url, "--token", operator.token]
+    assert "the claim `team`" in tidings("tokens", "add", "v", "--role", "user", *flags).stderr
+    changed = tidings("tokens", "change", "v", "--claim", "team=red", *flags)
+    assert 'no longer has roles ["user"]' in changed.stderr
     for grant, cause in [
         ("users/x$claims.a", "whole level"),
         ({"topic": "a", "where": "b LIKE $claims.c"}, "can't follow LIKE"),

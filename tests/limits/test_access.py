@@ -32,8 +32,10 @@ def case(row, fields, words):
         ),
         case(
             "A grant's filter",
-            lambda n: rights(publish={"topic": "a", "where": f"b MATCHES 'x{{{400 + n}}}'"}),
-            "costs more than the limit of 500",
+            lambda n: rights(
+                publish={"topic": "a", "where": " OR ".join(f"a{k} = 1" for k in range(80 + n))}
+            ),
+            "costs more than the limit of 2000",
         ),
         case(
             "Fields that a grant hides",

@@ -10,7 +10,7 @@ from support.subscriptions import Subscription
 from support.waiting import wait_for
 
 FREE = {"publish": "**", "subscribe": "**"}
-COSTLY = "text MATCHES '^(ab){600}'"
+COSTLY = "text MATCHES '^(ab){100}'"
 
 
 def over(response, quota):
@@ -117,7 +117,7 @@ def test_the_cost_of_filters(operator):
     assert 1000 < alice.get("/v1/me")["used"]["filter_cost"] < 2000
     for fields in [
         {"where": COSTLY},
-        {"where": " OR ".join(f"a{n} = 1" for n in range(1500))},
+        {"where": " OR ".join(f"a{n} = 1" for n in range(40))},
         {"where": "(" * 100_000},
         {"where": "EVERY 10ms", "max_keys": 1},
         {"where": "(a = 1) FOR 1s BY k", "max_keys": 100_000_000},
@@ -181,7 +181,7 @@ def test_a_token_comes_before_its_roles_and_those_before_the_settings(tmp_path):
             "bytes": "unlimited",
             "connections": 3,
             "cpu": 50,
-            "subscriptions": 10_000,
+            "subscriptions": 1000,
             "filter_cost": 50_000,
             "backlog": 1_000_000,
         }

@@ -70,7 +70,7 @@ pub const ROLES_HELD_MAX: usize = 32;
 /// Of one verb, in one token or role.
 pub const GRANTS_MAX: usize = 100;
 pub const GRANT_FILTER_BYTES_MAX: usize = 4096;
-pub const GRANT_COST_MAX: u64 = 500;
+pub const GRANT_COST_MAX: u64 = 2000;
 /// Fields that one grant hides.
 pub const HIDDEN_MAX: usize = 64;
 /// As JSON.

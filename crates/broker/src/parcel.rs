@@ -1,10 +1,11 @@
 //! A batch on its way to sessions, and one event of it as a gateway gets it.
 
 use crate::Core;
-use crate::access::{Principal, Sight};
+use crate::access::{Principal, Redacted, Sight};
 use crate::position::Position;
 use std::sync::{Arc, OnceLock};
 use tidings_event::cloudevents::Writer;
+use tidings_event::frame::DeliveryWriter;
 use tidings_event::{Batch, Event, Origin, Stamp};
 use tidings_store::{Entry, Terms};
 
@@ -123,6 +124,7 @@ impl Events {
                 origin: parcel.origin(),
                 index,
                 subscriptions,
+                redacted: None,
             })
         })
     }
@@ -141,30 +143,38 @@ pub struct Delivery<'a> {
     pub(crate) parcel: &'a Parcel,
     /// The parcel's, unless the session's priorities are out of step.
     pub(crate) origin: &'a Origin,
-    /// The event's place in [`Self::batch`].
+    /// The event's place in its batch.
     pub index: usize,
     /// At least one.
     pub subscriptions: &'a [u32],
+    /// In place of the batch's event.
+    pub(crate) redacted: Option<&'a Redacted>,
 }
 
 impl<'a> Delivery<'a> {
     #[inline]
-    pub fn batch(&self) -> &'a Batch {
+    fn batch(&self) -> &'a Batch {
         &self.parcel.entry.batch
     }
 
     /// The stamp of the batch's first event.
     #[inline]
-    pub fn batch_stamp(&self) -> Stamp<'a> {
-        Stamp { origin: self.origin, ..self.parcel.entry.stamp() }
+    fn batch_stamp(&self) -> Stamp<'a> {
+        let whole = Stamp { origin: self.origin, ..self.parcel.entry.stamp() };
+        self.redacted.map_or(whole, |part| part.stamp(whole))
     }
 
     pub fn event(&self) -> Event<'a> {
-        self.batch().event(self.index)
+        self.redacted.map_or_else(|| self.batch().event(self.index), Redacted::event)
     }
 
     pub fn stamp(&self) -> Stamp<'a> {
         self.batch_stamp().offset(self.index as u64)
+    }
+
+    /// About that of its record.
+    pub fn size_bytes(&self) -> usize {
+        self.batch().record(self.index).len()
     }
 
     /// Gives `take` as much of the event as a principal may see, if that is any.
@@ -172,15 +182,24 @@ impl<'a> Delivery<'a> {
     pub(crate) fn seen_by<T>(
         self,
         reader: &Principal,
+        room: &mut Redacted,
         take: impl FnOnce(Delivery<'_>) -> T,
     ) -> Option<T> {
-        match reader.see_in(&self.parcel.entry, self.index) {
+        let stamp = self.parcel.entry.stamp().offset(self.index as u64);
+        match reader.see_into(&self.event(), stamp, room) {
             Sight::Nothing => None,
             Sight::Whole => Some(take(self)),
-            Sight::Part(part) => {
-                let parcel = &Parcel::new(Arc::new(part), Source::Log);
-                Some(take(Delivery { parcel, index: 0, ..self }))
-            }
+            Sight::Part(()) => Some(take(Delivery { redacted: Some(room), ..self })),
+        }
+    }
+
+    /// Adds the event to a message in the compact framing.
+    #[inline]
+    pub fn write_compact(&self, message: &mut DeliveryWriter) {
+        let (stamp, Self { index, subscriptions, .. }) = (&self.batch_stamp(), *self);
+        match self.redacted {
+            None => message.push(stamp, self.batch(), index, subscriptions),
+            Some(part) => message.push_other(stamp, part.event(), index, subscriptions),
         }
     }
 
@@ -192,7 +211,10 @@ impl<'a> Delivery<'a> {
     /// Appends the event as a structured CloudEvent, which is encoded once for all the sessions
     /// that give it the plain position.
     pub fn write_json(&self, writer: &mut Writer, out: &mut Vec<u8>) {
-        if !self.parcel.is_shared() || !std::ptr::eq(self.origin, &self.parcel.entry.run.origin) {
+        if !self.parcel.is_shared()
+            || self.redacted.is_some()
+            || !std::ptr::eq(self.origin, &self.parcel.entry.run.origin)
+        {
             return writer.write(&self.event(), &self.stamp(), out);
         }
         let lines = self

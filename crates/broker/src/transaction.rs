@@ -29,6 +29,8 @@ pub(crate) struct Transaction<'a> {
     pub needs_a_match: bool,
     /// Nobody waits for its edits, so they can go with some later sync.
     pub is_idle: bool,
+    /// Its caller is ahead of its share, and can wait a moment to go with another's sync.
+    pub is_patient: bool,
     /// Of a client's events, which are the first.
     keys: Option<Keys>,
     /// They are known to be no repeats.
@@ -61,6 +63,7 @@ impl<'a> Transaction<'a> {
             sequenced_row,
             needs_a_match,
             is_idle,
+            is_patient: false,
             keys,
             are_keys_checked,
             due,
@@ -210,6 +213,8 @@ impl<'a> Transaction<'a> {
         let is_crowded = commit.open.edits.as_bytes().len() > UNAWAITED_BYTES_MAX;
         let ticket = if self.is_idle && !has_events && !is_crowded {
             commit.open.idle_ticket()
+        } else if self.is_patient && needs_sync && !is_crowded {
+            commit.open.idle_ticket().patient()
         } else if needs_sync || is_crowded || has_events && !is_released {
             commit.open.ticket()
         } else if !has_events || published.duplicates > 0 {

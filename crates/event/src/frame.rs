@@ -80,6 +80,24 @@ impl DeliveryWriter {
     /// all exist from before its first event is added, so that no two have the same address.
     #[inline]
     pub fn push(&mut self, stamp: &Stamp<'_>, batch: &Batch, index: usize, subscriptions: &[u32]) {
+        self.push_head(stamp, index, subscriptions);
+        self.out.extend_from_slice(batch.record(index));
+    }
+
+    /// As [`Self::push`], of an event that stands in the place of a batch's.
+    pub fn push_other(
+        &mut self,
+        stamp: &Stamp<'_>,
+        event: Event<'_>,
+        index: usize,
+        subscriptions: &[u32],
+    ) {
+        self.push_head(stamp, index, subscriptions);
+        event.write(&mut self.out);
+    }
+
+    #[inline(always)]
+    fn push_head(&mut self, stamp: &Stamp<'_>, index: usize, subscriptions: &[u32]) {
         debug_assert!(!subscriptions.is_empty());
         if self.stamped != Some(StampKey::of(stamp)) {
             self.push_stamp(stamp);
@@ -89,7 +107,6 @@ impl DeliveryWriter {
             put_varint(&mut self.out, u64::from(*subscription));
         }
         put_varint(&mut self.out, index as u64);
-        self.out.extend_from_slice(batch.record(index));
     }
 
     fn push_stamp(&mut self, stamp: &Stamp<'_>) {

@@ -1,8 +1,8 @@
 //! What a broker adds to an event. It is kept once a batch, as numbers, and spelled out only for
 //! those who ask, so that taking in an event costs no formatting.
 
-use crate::AttributesBuf;
 use crate::time::format_micros;
+use crate::{AttributesBuf, Event};
 
 /// The `type` of an event whose publisher gave none.
 pub const DEFAULT_TYPE: &str = "tidings.message";
@@ -32,6 +32,17 @@ impl Publisher {
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let values = [&*self.principal, &*self.tenant];
         Self::ATTRIBUTES.into_iter().zip(values).filter(|(_, value)| !value.is_empty())
+    }
+
+    /// The values of [`Self::ATTRIBUTES`] that a filter sees. A copy has them in its record.
+    #[inline]
+    pub fn of<'a>(event: &Event<'a>, stamp: Option<Stamp<'a>>) -> [Option<&'a str>; 2] {
+        let stamped = stamp.and_then(|it| it.publisher).map(|it| [&*it.principal, &*it.tenant]);
+        let value = |at: usize| {
+            let given = event.attributes.get(Self::ATTRIBUTES[at]);
+            given.or(stamped.map(|values| values[at]).filter(|it| !it.is_empty()))
+        };
+        [value(0), value(1)]
     }
 
     /// For a copy of an event that is to do without its stamp.

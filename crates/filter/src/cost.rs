@@ -1,19 +1,29 @@
-//! What a filter or a pattern may cost to run, in the units that quotas count. A plain comparison
-//! is 1. `docs/access.md` has the table.
+//! What a filter or a pattern may cost to run, in the units that quotas count. `docs/access.md` has
+//! the table.
+//!
+//! Filters run on their publishers' time, so a price is for a condition's worst case: no key rules it
+//! out, and its field is a list or a text. The benchmark `neighbours` times a whole quota of each kind.
 
 use crate::pattern::{Form, Pattern, Schedule};
 use crate::{Constant, Expr, Operand, Test};
 
 /// Of a filter's text. Nothing costs less than its length says, so that can be checked first.
 pub const SOURCE_BYTES_PER_UNIT: usize = 16;
-const SEARCH: u64 = 10;
-const REGEX: u64 = 100;
-/// Filters run on their publishers' time, and one of these can take as long as so many comparisons.
+const TEST: u64 = 25;
+const SEARCH: u64 = 100;
+const COMPUTED: u64 = 200;
+/// For each. A test of several fields may try very many combinations of their elements.
+const SEVERAL_FIELDS: u64 = 300;
+const ELEMENTS: u64 = 5;
+/// Of a run in the middle of a `LIKE` that has a `_`, which is tried at each place of the text.
+const RUN_WITH_GAPS: u64 = 2500;
+const REGEX: u64 = 200;
+/// One of these can be a thousand times slower than others of its length.
 const UNBOUNDED_REGEX: u64 = 100_000;
-/// A test of several fields may try very many combinations of their elements.
-const SEVERAL_FIELDS: u64 = 100;
-const STATE: u64 = 50;
+const STATE: u64 = 200;
 const PATTERN: u64 = 100;
+/// Each event is tried on each attempt that waits.
+const ATTEMPTS: u64 = 10;
 
 impl Expr {
     pub fn cost(&self) -> u64 {
@@ -25,12 +35,13 @@ impl Expr {
         let own = match self {
             Self::And(parts) | Self::Or(parts) => parts.iter().map(Self::cost).sum(),
             Self::Not(inner) => inner.cost(),
-            Self::Any(_, inner) => SEARCH * inner.cost(),
+            Self::Any(_, inner) => ELEMENTS * inner.cost(),
             Self::Test(Operand::Field(_), test) => test.cost(),
-            Self::Test(_, test) => 1 + test.cost(),
-            _ => 1,
+            Self::Test(_, test) => COMPUTED + test.cost(),
+            Self::Relate(..) | Self::Between(_) => COMPUTED,
+            _ => 2 * TEST,
         };
-        own + states * STATE + if fields > 1 { fields * SEVERAL_FIELDS / 2 } else { 0 }
+        own + states * STATE + if fields > 1 { fields * SEVERAL_FIELDS } else { 0 }
     }
 }
 
@@ -38,9 +49,14 @@ impl Test {
     fn cost(&self) -> u64 {
         match self {
             Self::Contains(_) | Self::Compare(_, Constant::Time(_)) => SEARCH,
-            Self::Like(like) => SEARCH + like.runs().iter().map(Vec::len).sum::<usize>() as u64,
+            Self::Like(like) => {
+                let middle = like.runs().iter().skip(1).rev().skip(1);
+                let each = middle.map(|run| if run.len() > 1 { RUN_WITH_GAPS } else { SEARCH });
+                2 * SEARCH + each.sum::<u64>()
+            }
+            Self::In(_) => 2 * TEST,
             Self::Matches(regex) => regex.effort().map_or(UNBOUNDED_REGEX, |it| REGEX + it),
-            _ => 1,
+            _ => TEST,
         }
     }
 }
@@ -48,8 +64,7 @@ impl Test {
 impl Pattern {
     pub fn cost(&self) -> u64 {
         let filters = self.watches.iter().map(|watch| {
-            // Each event is tried on each attempt that waits.
-            watch.filter.cost() + watch.relation.as_ref().map_or(0, |it| PATTERN * it.cost())
+            watch.filter.cost() + watch.relation.as_ref().map_or(0, |it| ATTEMPTS * it.cost())
         });
         PATTERN + filters.sum::<u64>()
     }

@@ -25,7 +25,10 @@ pub fn fill(
     while let Some(at) = find(rest, |c| c == '$') {
         out.push_str(&rest[..at]);
         let (path, after) = take(&rest[at..])?;
-        let word = out.trim_end().rsplit(|c| !is_name_char(c)).next().unwrap_or_default();
+        let opened = out.trim_end().strip_suffix('(');
+        let before = opened.unwrap_or(&out).trim_end();
+        let word = before.rsplit(|c| !is_name_char(c)).next().unwrap_or_default();
+        let brackets = if opened.is_some() { [" ", " "] } else { [" (", ") "] };
         let place = match &*word.to_ascii_uppercase() {
             "IN" => Place::List,
             "CIDR" => Place::Network,
@@ -40,7 +43,7 @@ pub fn fill(
         let literals = value(&path.keys().collect::<Vec<_>>(), place).unwrap_or_default();
         let literals: Vec<String> = literals.iter().map(Constant::to_string).collect();
         match (place, &literals[..]) {
-            (Place::List, [_, ..]) => out.extend([" (", &literals.join(", "), ") "]),
+            (Place::List, [_, ..]) => out.extend([brackets[0], &literals.join(", "), brackets[1]]),
             (_, [only]) => out.extend([" ", only, " "]),
             _ => is_whole = false,
         }
@@ -99,6 +102,7 @@ mod tests {
     fn what_does_not_fit_leaves_no_filter() {
         let two = |_: &[&str], _| Some(vec![Constant::Bool(true), Constant::Bool(false)]);
         assert_eq!(fill("a IN $claims.b", two), Ok(Some("a IN  (true, false) ".into())));
+        assert_eq!(fill("a IN ($claims.b)", two), Ok(Some("a IN ( true, false )".into())));
         assert_eq!(fill("a = $claims.b", two), Ok(None));
         assert_eq!(fill("a != $claims.b", |_, _| None), Ok(None));
         assert_eq!(fill("a = '$claims.b'", |_, _| None), Ok(Some("a = '$claims.b'".into())));

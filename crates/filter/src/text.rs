@@ -158,6 +158,8 @@ impl Regex {
     pub fn effort(&self) -> Option<u64> {
         /// Beside a letter that is not ASCII, `\b` makes the library do without the automaton.
         const WITH_WORD_BOUNDARY: u64 = 10;
+        /// The automata of many expressions don't fit the processor's caches together.
+        const PER_STATE: u64 = 5;
         fn size(hir: &Hir) -> u64 {
             match hir.kind() {
                 HirKind::Literal(literal) => literal.0.len() as u64,
@@ -173,7 +175,7 @@ impl Regex {
             let is_slow = hir.properties().look_set().contains_word_unicode();
             let size =
                 size(&hir).min(u32::MAX.into()) * if is_slow { WITH_WORD_BOUNDARY } else { 1 };
-            Some(size.max(crate::automaton::states(&hir)? / 2))
+            Some(size.max(crate::automaton::states(&hir)? * PER_STATE))
         })
     }
 

@@ -63,7 +63,7 @@ impl Object {
 
     pub fn with_events(mut self, name: &'static str, events: &Events) -> Self {
         let (out, mut writer) = (self.key(name), Writer::default());
-        let bytes = events.iter(&[0]).map(|one| one.batch().record(one.index).len()).sum();
+        let bytes = events.iter(&[0]).map(|one| one.size_bytes()).sum();
         out.push(b'[');
         sized_work(bytes, || {
             for (index, event) in events.iter(&[0]).enumerate() {

@@ -3,7 +3,7 @@
 //! A grant that hides a field which the subscription reads is left out, so no filter, key or
 //! aggregate ever meets a value that its owner may not see.
 
-use super::grant::Grant;
+use super::grant::{Barred, Grant};
 use super::{GrantFields, Identity, Principal, Reads, Verb};
 use crate::{Error, Selection, state};
 use std::sync::Arc;
@@ -79,7 +79,8 @@ impl Principal {
             let Root::State(topic) = &path.root else { continue };
             let showing: Vec<&Grant> = all.iter().filter(|it| it.topic.matches(topic)).collect();
             if showing.iter().all(|grant| grant.bars([read]).is_some()) {
-                refusal.get_or_insert(self.refuse_reading(topic, showing.first().map(|_| path)));
+                let barred = showing.first().and_then(|grant| grant.bars([read]));
+                refusal.get_or_insert(self.refuse_reading(topic, barred));
             }
             for grant in showing {
                 grants.extend((!grants.iter().any(|it| std::ptr::eq(*it, grant))).then_some(grant));
@@ -92,13 +93,8 @@ impl Principal {
         Gated { selection, grants: fields(grants), refusal }
     }
 
-    fn refuse_reading(&self, topic: impl std::fmt::Display, hidden: Option<&Path>) -> Error {
-        match hidden {
-            None => self.refuse_topic(Verb::Subscribe, topic),
-            Some(path) => self.refuse(format_args!(
-                "has a grant on `{topic}` that hides {path}, or a part of it, so that can't be filtered on; leave it out"
-            )),
-        }
+    fn refuse_reading(&self, topic: impl std::fmt::Display, barred: Option<Barred<'_>>) -> Error {
+        barred.map_or_else(|| self.refuse_topic(Verb::Subscribe, topic), |it| self.refuse(it))
     }
 }
 

@@ -4,11 +4,13 @@ use super::GrantFields;
 use crate::limits::{GRANT_COST_MAX, GRANT_FILTER_BYTES_MAX, GRANTS_MAX, HIDDEN_MAX};
 use crate::{Error, units};
 use serde_json::{Map, Value};
+use std::cell::RefCell;
+use std::fmt::{self, Display, Formatter};
 use tidings_event::{Number, TopicPattern, View, topic};
 use tidings_filter::eval::Scope;
 use tidings_filter::parameters::{self, Place};
 use tidings_filter::pattern::Reading;
-use tidings_filter::{Constant, Expr, Path, Root, Step};
+use tidings_filter::{Constant, Expr, Operand, Path, Root, Step, Truth};
 use tidings_pattern::Rule;
 
 /// Every event has these, so none can be hidden.
@@ -78,6 +80,20 @@ impl Hidden {
         }
     }
 
+    /// Itself, and the single keys by which forms and flat documents name the same field.
+    fn spellings(self) -> Vec<Self> {
+        let flat = match &self {
+            Self::Field(keys) if keys.len() > 1 => {
+                vec![keys.join("."), format!("{}[{}]", keys[0], keys[1..].join("]["))]
+            }
+            _ => Vec::new(),
+        };
+        [self]
+            .into_iter()
+            .chain(flat.into_iter().map(|key| Self::Field(vec![key.into()])))
+            .collect()
+    }
+
     /// Whether hiding it hides all of `other`.
     pub fn includes(&self, other: &Self) -> bool {
         match (self, other) {
@@ -136,6 +152,7 @@ impl Grant {
         let filter = fields.filter.as_deref().map(tidings_filter::parse).transpose();
         let filter = filter.map_err(|fault| format!("`where`: {fault}"))?;
         let hidden = fields.hide.iter().flatten().map(|text| Hidden::parse(text));
+        let hidden = hidden.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(Hidden::spellings);
         let prefix = topic.fixed_prefix().0;
         let tail = match &fields.topic[prefix.len()..] {
             "" => Tail::Nothing,
@@ -143,7 +160,7 @@ impl Grant {
             _ => Tail::Other,
         };
         let stem = (prefix.into(), tail);
-        Ok(Self { hidden: hidden.collect::<Result<_, _>>()?, fields, topic, stem, filter })
+        Ok(Self { hidden: hidden.collect(), fields, topic, stem, filter })
     }
 
     /// As [`TopicPattern::matches`], but quick for the usual shapes, since it is asked of each event.
@@ -160,26 +177,44 @@ impl Grant {
         Self::read(GrantFields { topic: topic.into(), filter, hide: None }).ok()
     }
 
-    /// `None` if a claim is missing, or doesn't fit its place. The grant then gives nothing.
-    pub fn bind(given: &GrantFields, claims: &Claims) -> Option<Self> {
+    /// The error is the name of a claim that is missing, or doesn't fit its place. The grant then
+    /// gives nothing.
+    pub fn bind(given: &GrantFields, claims: &Claims) -> Result<Self, String> {
+        // The first that failed, or else the last.
+        let blamed = RefCell::new((String::new(), false));
+        let note = |keys: &[&str], fits: bool| {
+            let (name, has_failed) = &mut *blamed.borrow_mut();
+            if !*has_failed {
+                (*name, *has_failed) = (keys.join("."), !fits);
+            }
+        };
         let level = |keys: &[&str]| {
-            let text = match claim(claims, keys)? {
-                Value::String(text) => text.clone(),
-                Value::Number(number) => number.to_string(),
-                _ => return None,
+            let text = match claim(claims, keys) {
+                Some(Value::String(text)) => text.clone(),
+                Some(Value::Number(number)) => number.to_string(),
+                _ => String::new(),
             };
-            (topic::check(&text).is_ok() && !text.contains('/')).then_some(text)
+            let fits = topic::check(&text).is_ok() && !text.contains('/');
+            note(keys, fits);
+            fits.then_some(text)
         };
-        let values = |keys: &[&str], place| match claim(claims, keys)? {
-            Value::Array(items) if place == Place::List => items.iter().map(constant).collect(),
-            value => Some(vec![constant(value)?]),
+        let values = |keys: &[&str], place| {
+            let values: Option<Vec<Constant>> = claim(claims, keys).and_then(|value| match value {
+                Value::Array(items) if place == Place::List => items.iter().map(constant).collect(),
+                value => Some(vec![constant(value)?]),
+            });
+            note(keys, values.as_ref().is_some_and(|it| !it.is_empty()));
+            values
         };
-        let filter = match &given.filter {
-            Some(source) => Some(parameters::fill(source, values).ok()??),
-            None => None,
+        let bound = || {
+            let topic = fill_topic(&given.topic, level).ok()??;
+            let filter = match &given.filter {
+                Some(source) => Some(parameters::fill(source, values).ok()??),
+                None => None,
+            };
+            Self::read(GrantFields { topic, filter, hide: given.hide.clone() }).ok()
         };
-        let topic = fill_topic(&given.topic, level).ok()??;
-        Self::read(GrantFields { topic, filter, hide: given.hide.clone() }).ok()
+        bound().ok_or_else(|| blamed.take().0)
     }
 
     /// Refuses grants that no claims could make sense of.
@@ -259,16 +294,20 @@ impl Grant {
         self.hidden.iter().any(|own| own.includes(field))
     }
 
-    /// The first of these paths that would tell of a hidden field.
-    pub fn bars<'a>(&self, reads: impl IntoIterator<Item = &'a (Path, bool)>) -> Option<&'a Path> {
-        let shows = |(path, is_value): &&(Path, bool)| {
-            self.hidden.iter().any(|hidden| hidden.is_shown_by(path, *is_value))
-        };
-        reads.into_iter().find(shows).map(|(path, _)| path)
+    /// The first of these paths that would tell of a hidden field, and that field.
+    pub fn bars<'a>(
+        &'a self,
+        reads: impl IntoIterator<Item = &'a (Path, bool)>,
+    ) -> Option<Barred<'a>> {
+        reads.into_iter().find_map(|(path, is_value)| {
+            let hidden = self.hidden.iter().find(|it| it.is_shown_by(path, *is_value))?;
+            Some(Barred { grant: self, hidden, path })
+        })
     }
 
     /// Whether a publisher may say this. A list passes a test if one element does, so a field that is
-    /// tested must have one value, or `"tenant": ["mine", "yours"]` would reach two tenants.
+    /// tested must have one value, or `"tenant": ["mine", "yours"]` would reach two tenants. Nor may
+    /// its key come twice, since a subscriber's parser might take the other value.
     pub fn allows(&self, view: &View<'_>) -> bool {
         fn are_single(expr: &Expr, scope: Scope<'_>) -> bool {
             match expr {
@@ -282,7 +321,42 @@ impl Grant {
                 }
             }
         }
-        self.filter.as_ref().is_none_or(|it| it.matches(view) && are_single(it, Scope::of(view)))
+        let scope = Scope::of(view);
+        let holds = |condition: &Expr| match condition {
+            Expr::Test(Operand::Field(path), test) => {
+                scope.single(path).is_some_and(|value| test.check(value) == Truth::True)
+            }
+            other => other.matches(view) && are_single(other, scope),
+        };
+        self.filter.as_ref().is_none_or(|filter| {
+            filter.conditions().iter().all(holds)
+                && !view.body().is_some_and(|it| it.repeats_a_key())
+        })
+    }
+}
+
+/// Why a subscription can't use a grant.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Barred<'a> {
+    grant: &'a Grant,
+    hidden: &'a Hidden,
+    path: &'a Path,
+}
+
+impl Display for Barred<'_> {
+    /// It goes on from a principal's name.
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let hidden = match self.hidden {
+            Hidden::Attribute(name) => Path { root: Root::Attribute(name.clone()), steps: vec![] },
+            Hidden::Field(keys) => {
+                Path { root: Root::Body, steps: keys.iter().cloned().map(Step::Key).collect() }
+            }
+        };
+        let (topic, path) = (&self.grant.topic, self.path);
+        write!(
+            f,
+            "has a grant on `{topic}` that hides {hidden}, so {path} can't be filtered on; leave it out"
+        )
     }
 }
 

@@ -1,21 +1,21 @@
 //! What one identity may do, and the judgement of single events by that.
 
 use super::grant::{Claims, Grant, Hidden, Verb};
+use super::redacted::Redacted;
 use super::{ANONYMOUS, GrantFields, OPERATOR, Quotas, Usage};
 use crate::parcel::recut;
 use crate::{Error, units};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
-use tidings_event::body::{self, Document, Paths};
-use tidings_event::{AttributeKind, Batch, Event, EventBuf, Publisher, Stamp, TopicPattern, View};
+use tidings_event::body::{Document, Paths};
+use tidings_event::{Batch, Event, EventBuf, Publisher, Stamp, TopicPattern, View};
 use tidings_store::Entry;
 use tokio::sync::SetOnce;
-
-/// On an event that a grant has taken fields out of, or would have if it had had them.
-const REDACTED: &str = "redacted";
 
 thread_local! {
     static DOCUMENT: RefCell<Document> = RefCell::default();
@@ -69,6 +69,8 @@ pub(crate) struct Principal {
     pub(super) roles: Vec<String>,
     pub(super) issuer: Option<String>,
     pub(super) claims: Claims,
+    /// By verb, those for want of which a grant gives nothing.
+    pub(super) missing_claims: [BTreeSet<String>; 4],
     /// Its grants cover everything, and so needn't be looked at.
     pub is_unbounded: bool,
     /// By verb.
@@ -86,7 +88,6 @@ pub(crate) struct Principal {
 pub(crate) enum Sight<T> {
     Nothing,
     Whole,
-    /// It has the publisher among its attributes, unless that is hidden.
     Part(T),
 }
 
@@ -147,10 +148,17 @@ impl Principal {
     }
 
     pub(super) fn refuse_topic(&self, verb: Verb, topic: impl Display) -> Error {
+        let hint = self.missing_claims[verb as usize].first().map_or(String::new(), |claim| {
+            format!(", and one gives nothing since the claim `{claim}` is missing or doesn't fit")
+        });
         self.refuse(format_args!(
-            "has no `{}` grant on `{topic}`; GET /v1/me lists its grants",
+            "has no `{}` grant on `{topic}`; GET /v1/me lists its grants{hint}",
             verb.name()
         ))
+    }
+
+    pub(super) fn all_missing_claims(&self) -> BTreeSet<String> {
+        self.missing_claims.iter().flatten().cloned().collect()
     }
 
     /// Refuses a topic that none of its grants is on.
@@ -188,7 +196,7 @@ impl Principal {
                 let filters: Vec<String> = filters.map(ToString::to_string).collect();
                 let which = if batch.len() > 1 { format!("event {place}") } else { "this".into() };
                 return Err(self.refuse(format_args!(
-                    "may publish on `{}` only events where {}, with one value in each such field; {which} is not one",
+                    "may publish on `{}` only events where {}, with each such field given once, and not as a list; {which} is not one",
                     event.topic,
                     filters.join(", or where ")
                 )));
@@ -221,21 +229,48 @@ impl Principal {
         })
     }
 
-    /// Grants add up, so a field is hidden only if each grant that shows the event hides it.
-    pub fn see(&self, event: &Event<'_>, stamp: Stamp<'_>) -> Sight<EventBuf> {
-        let grants = || self.on(Verb::Subscribe, event.topic);
-        if self.is_unbounded || grants().any(|it| it.filter.is_none() && it.hidden.is_empty()) {
+    /// Grants add up, so a field is hidden only if each grant that shows the event hides it. A part
+    /// is written to `out`.
+    pub fn see_into(&self, event: &Event<'_>, stamp: Stamp<'_>, out: &mut Redacted) -> Sight<()> {
+        if self.is_unbounded {
             return Sight::Whole;
         }
-        let showing: Vec<&Grant> = self.with_view(event, stamp, |view| {
-            grants().filter(|it| it.filter.as_ref().is_none_or(|it| it.matches(view))).collect()
-        });
-        let hidden = showing.iter().flat_map(|grant| &grant.hidden);
-        let hidden: Vec<_> = hidden.filter(|one| showing.iter().all(|it| it.hides(one))).collect();
-        match (showing.is_empty(), hidden.is_empty()) {
-            (true, _) => Sight::Nothing,
-            (_, true) => Sight::Whole,
-            _ => Sight::Part(without(event, stamp, &hidden)),
+        let mut showing = SmallVec::<[&Grant; 4]>::new();
+        for grant in self.on(Verb::Subscribe, event.topic) {
+            if grant.filter.is_none() && grant.hidden.is_empty() {
+                return Sight::Whole;
+            }
+            showing.push(grant);
+        }
+        if showing.iter().any(|grant| grant.filter.is_some()) {
+            self.with_view(event, stamp, |view| {
+                showing.retain(|grant| grant.filter.as_ref().is_none_or(|it| it.matches(view)));
+            });
+        }
+        match &showing[..] {
+            [] => return Sight::Nothing,
+            [only] if only.hidden.is_empty() => return Sight::Whole,
+            [only] => out.set(event, stamp, &only.hidden),
+            all => {
+                let hidden = all.iter().flat_map(|grant| &grant.hidden);
+                let hidden: Vec<&Hidden> =
+                    hidden.filter(|one| all.iter().all(|it| it.hides(one))).collect();
+                if hidden.is_empty() {
+                    return Sight::Whole;
+                }
+                out.set(event, stamp, hidden);
+            }
+        }
+        Sight::Part(())
+    }
+
+    /// As [`Self::see_into`]. A part has the publisher among its attributes, unless that is hidden.
+    pub fn see(&self, event: &Event<'_>, stamp: Stamp<'_>) -> Sight<EventBuf> {
+        let mut part = Redacted::default();
+        match self.see_into(event, stamp, &mut part) {
+            Sight::Nothing => Sight::Nothing,
+            Sight::Whole => Sight::Whole,
+            Sight::Part(()) => Sight::Part(part.without_stamp(stamp)),
         }
     }
 
@@ -251,29 +286,4 @@ impl Principal {
             }
         }
     }
-}
-
-fn without(event: &Event<'_>, stamp: Stamp<'_>, hidden: &[&Hidden]) -> EventBuf {
-    let mut part = EventBuf::from(Event { body: &[], ..*event });
-    stamp.publisher.into_iter().for_each(|publisher| publisher.add_to(&mut part.attributes));
-    let mut paths = Vec::new();
-    for one in hidden {
-        match one {
-            Hidden::Attribute(name) => part.attributes.remove(name),
-            Hidden::Field(keys) => paths.push(&keys[..]),
-        }
-    }
-    part.attributes.set(REDACTED, "true", AttributeKind::Literal);
-    if paths.is_empty() {
-        part.body = event.body.into();
-        return part;
-    }
-    part.body = body::cut(event, &paths).unwrap_or_default().into();
-    // What is left is UTF-8, whatever the whole was.
-    if let Some((essence, _)) =
-        event.attributes.get("datacontenttype").and_then(|it| it.split_once(';'))
-    {
-        part.attributes.set_text("datacontenttype", &format!("{essence}; charset=utf-8"));
-    }
-    part
 }

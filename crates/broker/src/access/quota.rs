@@ -42,7 +42,7 @@ impl Quotas {
         Some(32 << 20),
         Some(25),
         Some(1000),
-        Some(10_000),
+        Some(1000),
         Some(50_000),
         Some(1_000_000),
     ]);

@@ -14,7 +14,7 @@ use crate::{Core, Error, durable, feedback};
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tidings_event::Publisher;
 use tidings_event::body::Paths;
@@ -128,7 +128,7 @@ fn everything() -> [Vec<Grant>; 4] {
 }
 
 fn operator(is_verified: bool) -> Principal {
-    let (roles, issuer, claims, paths, quotas, usage, ended) = Default::default();
+    let (roles, issuer, claims, missing_claims, paths, quotas, usage, ended) = Default::default();
     let publisher = Publisher { principal: OPERATOR.into(), tenant: String::new() };
     Principal {
         identity: Identity::of_text(OPERATOR),
@@ -136,6 +136,7 @@ fn operator(is_verified: bool) -> Principal {
         roles,
         issuer,
         claims,
+        missing_claims,
         is_unbounded: true,
         grants: everything(),
         paths,
@@ -189,6 +190,11 @@ impl Access {
     pub fn principal(&self, identity: &str) -> Arc<Principal> {
         let known = self.principals.read().get(identity).cloned();
         known.unwrap_or_else(|| self.principal_by(&self.rows.read(), identity))
+    }
+
+    /// As [`Self::principal`], but not kept, since each change looks through all that are.
+    pub(super) fn glimpse(&self, identity: &str) -> Principal {
+        self.resolve(&self.rows.read(), Identity::of_text(identity))
     }
 
     /// While the rows are held, no change can pass it by.
@@ -252,9 +258,12 @@ impl Access {
         let lists = token.map(|row| row.fields.grants()).into_iter();
         let lists: Vec<[&[GrantFields]; 4]> =
             lists.chain(held.iter().map(|it| it.grants())).collect();
+        let mut missing_claims = <[BTreeSet<String>; 4]>::default();
         let mut grants = Verb::ALL.map(|verb| {
             let given = lists.iter().flat_map(|list| list[verb as usize]);
-            let own = given.filter_map(|fields| Grant::bind(fields, &claims));
+            let mut note = |claim| missing_claims[verb as usize].insert(claim);
+            let own =
+                given.filter_map(|fields| Grant::bind(fields, &claims).map_err(&mut note).ok());
             let Some(bound) = &bound else { return own.collect() };
             let caps = bound.grants(Verb::Administer);
             own.flat_map(|it| caps.iter().filter_map(move |cap| it.within(cap))).collect::<Vec<_>>()
@@ -295,6 +304,7 @@ impl Access {
             roles,
             issuer,
             claims,
+            missing_claims,
             is_unbounded,
             grants,
             paths,

@@ -139,6 +139,10 @@ impl Broker {
             all[verb.name()] =
                 json!(Vec::from_iter(principal.grants(verb).iter().map(|it| &it.fields)));
         }
+        let missing = principal.all_missing_claims();
+        if !missing.is_empty() {
+            all["missing_claims"] = json!(missing);
+        }
         if principal.issuer.is_none() {
             all["roles"] = principal.roles.clone().into();
         }

@@ -15,6 +15,7 @@ use crate::tables::{self, TOKENS, owned_key};
 use crate::{Broker, Error, Listing, units};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use tidings_event::time::parse_instant;
 
@@ -56,6 +57,9 @@ pub struct Token {
     pub has_password: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub issued_by: Option<String>,
+    /// Only in the answer that made or changed it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub missing_claims: BTreeSet<String>,
 }
 
 fn refuse<T>(detail: String) -> Result<T, Error> {
@@ -94,7 +98,7 @@ fn check_issued(issuer: &Principal, name: &str, fields: &TokenFields) -> Result<
     for given in fields.grants().into_iter().flatten() {
         let caps = issuer.grants(Verb::Administer);
         if !Grant::bind(given, &claims)
-            .is_some_and(|it| caps.iter().any(|cap| cap.topic.covers(&it.topic)))
+            .is_ok_and(|it| caps.iter().any(|cap| cap.topic.covers(&it.topic)))
         {
             return Err(issuer.refuse_topic(Verb::Administer, &given.topic));
         }
@@ -135,7 +139,13 @@ impl Broker {
             expired: row.expires_us.is_some_and(|expires_us| expires_us <= self.core.now_us()),
             has_password: row.password.is_some(),
             issued_by: row.issuer.clone(),
+            missing_claims: BTreeSet::new(),
         }
+    }
+
+    fn with_missing_claims(&self, token: Token) -> Token {
+        let principal = self.core.access.glimpse(&token.name);
+        Token { missing_claims: principal.all_missing_claims(), ..token }
     }
 
     pub fn token(&self, name: &str) -> Result<Token, Error> {
@@ -251,7 +261,7 @@ impl Broker {
         (row.secrets, row.created_us) =
             (vec![Secret { digest: digest(&secret), until_us: None }], self.core.now_us());
         let token = self.describe_token(name, &row, Some(secret));
-        self.store_token(name, Some(row), "created").map(|()| token)
+        self.store_token(name, Some(row), "created").map(|()| self.with_missing_claims(token))
     }
 
     pub fn create_token(
@@ -320,7 +330,7 @@ impl Broker {
         if before != tables::encode(&row) {
             self.store_token(name, Some(row), "changed")?;
         }
-        Ok(token)
+        Ok(self.with_missing_claims(token))
     }
 
     /// Gives a token a new secret. The last one goes on working for `grace`.

@@ -288,6 +288,13 @@ impl Broker {
         self.caller.principal.quotas.get(Quota::Cpu).is_some()
     }
 
+    /// Whether the caller is ahead of its share of the processor.
+    #[inline]
+    pub(crate) fn is_eager(&self) -> bool {
+        let earned_ns = self.caller.principal.usage.earned_ns[Quota::Cpu as usize].load(Relaxed);
+        earned_ns > 0 && earned_ns >= self.core.clock.steady_us() * 1000 + EAGER_NS
+    }
+
     /// Refuses a caller that would have to wait long for the processor.
     pub fn check_cpu(&self) -> Result<(), Error> {
         match self.debt(&[Quota::Cpu]) {
@@ -316,9 +323,9 @@ impl Broker {
     /// a row of its connections.
     pub async fn next_step(&self) -> Step {
         let (principal, now_ns) = (&self.caller.principal, self.core.clock.steady_us() * 1000);
-        let Usage { heavy_until_ns, earned_ns, steps, .. } = &*principal.usage;
+        let Usage { heavy_until_ns, steps, .. } = &*principal.usage;
         let is_heavy = now_ns < heavy_until_ns.load(Relaxed);
-        if !is_heavy && earned_ns[Quota::Cpu as usize].load(Relaxed) < now_ns + EAGER_NS {
+        if !is_heavy && !self.is_eager() {
             return Step { is_heavy, _turn: None };
         }
         let turn = Arc::clone(steps).acquire_owned().await.ok();

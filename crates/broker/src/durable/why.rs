@@ -142,8 +142,9 @@ impl Broker {
             });
         }
         let Found { entry, index, queued } = search(core, reader, definition.id, gated.asked(), id)?.ok_or_else(|| {
+            let unseen = if reader.is_unbounded { "" } else { ", or no grant shows it to you" };
             Error::NotFound(format!(
-                "no kept event has the id {}; it was never published, or its channel has dropped it",
+                "no kept event has the id {}; it was never published, or its channel has dropped it{unseen}",
                 units::quoted(id)
             ))
         })?;

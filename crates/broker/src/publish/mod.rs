@@ -117,6 +117,7 @@ impl Broker {
         if options.feedback || options.report {
             topic = Some(feedback::ask(core, &mut batch, &mut sender, &options)?);
         }
+        transaction.is_patient = self.is_eager();
         transaction.add_published(batch, sender, key);
         let staged = transaction.stage()?;
         let mut answer = staged.published;
@@ -141,6 +142,7 @@ impl Broker {
         let mut transaction = Transaction::new(&self.core);
         let sender = self.sender(class)?;
         self.admit(&batch)?;
+        transaction.is_patient = self.is_eager();
         transaction.add(batch, sender);
         debug_assert_eq!(transaction.parts.len(), 1);
         let number = transaction.parts.first().map_or(0, |part| part.number);

@@ -3,6 +3,7 @@
 use super::Session;
 use super::lanes::Turn;
 use super::versions::{Version, Versions};
+use crate::access::Redacted;
 use crate::gap::Gap;
 use crate::outbox::Queue;
 use crate::parcel::{Delivery, Hit, Parcel, Source, origin_with};
@@ -25,6 +26,7 @@ struct Hand<F> {
     count: u64,
     /// The last version that was looked up, since neighbouring hits are mostly for one.
     known: Option<(u32, Option<Version>)>,
+    redacted: Redacted,
 }
 
 impl Session {
@@ -34,7 +36,8 @@ impl Session {
         if self.broker.check_caller().is_err() {
             return;
         }
-        let mut hand = Hand { deliver, flow: ControlFlow::Continue(()), count: 0, known: None };
+        let (flow, redacted) = (ControlFlow::Continue(()), Redacted::default());
+        let mut hand = Hand { deliver, flow, count: 0, known: None, redacted };
         while hand.flow.is_continue()
             && let Some(spring) = self.next_spring()
         {
@@ -169,12 +172,13 @@ impl Session {
             if !ids.is_empty() {
                 hand.count += 1;
                 let index = hits[0].index as usize;
-                let delivery = Delivery { parcel, origin, index, subscriptions: &ids };
+                let delivery =
+                    Delivery { parcel, origin, index, subscriptions: &ids, redacted: None };
                 hand.flow = match reader {
                     None => (hand.deliver)(delivery),
-                    Some(reader) => {
-                        delivery.seen_by(reader, &mut hand.deliver).unwrap_or(hand.flow)
-                    }
+                    Some(reader) => delivery
+                        .seen_by(reader, &mut hand.redacted, &mut hand.deliver)
+                        .unwrap_or(hand.flow),
                 };
                 if hand.flow.is_break() {
                     break;

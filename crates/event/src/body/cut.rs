@@ -1,71 +1,118 @@
 //! A body with some of its fields taken out. A path means here what it means in a filter: it goes
 //! through arrays, and through each of several members that have one name.
 
-use super::media::{Format, classify};
+use super::media::{self, Format, Stated};
 use super::xml;
 use crate::Event;
 use crate::json::scan::{self, Fault};
 use crate::json::unescape;
 use quick_xml::events::{BytesStart, Event as Piece};
+use smallvec::SmallVec;
 
 /// The keys that lead to a field.
 pub type Keys<'a> = &'a [Box<str>];
 
-/// Gives what is left, in UTF-8. `None` if the body has no fields to tell apart, and so may have
-/// the unwanted ones anywhere.
-pub fn cut(event: &Event<'_>, paths: &[Keys<'_>]) -> Option<String> {
-    let (format, text) = classify(event);
-    let (text, mut out) = (text?, String::with_capacity(event.body.len()));
-    match format {
+/// What is left of some paths.
+type Rest<'a> = SmallVec<[Keys<'a>; 4]>;
+
+/// Sets `out` to what is left, in UTF-8. That is nothing if the body has no fields to tell apart, and
+/// so may have the unwanted ones anywhere.
+pub fn cut(event: &Event<'_>, paths: &[Keys<'_>], out: &mut Vec<u8>) {
+    out.clear();
+    if write(event, paths, out).is_none() {
+        out.clear();
+    }
+}
+
+fn write(event: &Event<'_>, paths: &[Keys<'_>], out: &mut Vec<u8>) -> Option<()> {
+    let (stated, content_type) = Stated::of(event);
+    let text = media::decode(event.body, content_type)?;
+    match stated.candidate(&text) {
         Format::Json => {
-            json(&text, scan::skip_space(text.as_bytes(), 0), paths, &mut out).ok()?;
+            let end = json(&text, scan::skip_space(text.as_bytes(), 0), 0, paths, out).ok()?;
+            return scan::end(text.as_bytes(), end).ok();
         }
-        Format::Xml => xml::check(&text).ok().and_then(|()| xml(&text, paths, &mut out))?,
-        Format::Form => out = form(&text, paths),
+        Format::Xml => {
+            let mut left = String::new();
+            xml::check(&text).ok().and_then(|()| xml(&text, paths, &mut left))?;
+            *out = left.into();
+        }
+        Format::Form => *out = form(&text, paths).into(),
         Format::Text | Format::Bytes => return None,
     }
-    Some(out)
+    Some(())
 }
 
 /// What is left of the paths that go on through this key, or `None` if one ends at it.
-fn through<'a>(paths: &[Keys<'a>], key: &str) -> Option<Vec<Keys<'a>>> {
-    let own = paths.iter().filter_map(|path| path.split_first()).filter(|it| **it.0 == *key);
-    own.map(|(_, rest)| (!rest.is_empty()).then_some(rest)).collect()
+#[inline(always)]
+fn through<'a>(paths: &[Keys<'a>], key: &str) -> Option<Rest<'a>> {
+    let mut left = Rest::new();
+    for (first, rest) in paths.iter().filter_map(|path| path.split_first()) {
+        match rest {
+            _ if **first != *key => {}
+            [] => return None,
+            _ => left.push(rest),
+        }
+    }
+    Some(left)
 }
 
-/// Copies the value at `at`, and gives where it ends. Its depth has been checked.
-fn json(text: &str, at: usize, paths: &[Keys<'_>], out: &mut String) -> Result<usize, Fault> {
+/// Checks and copies the value at `at`, and gives where it ends.
+fn json(
+    text: &str,
+    at: usize,
+    depth: i32,
+    paths: &[Keys<'_>],
+    out: &mut Vec<u8>,
+) -> Result<usize, Fault> {
     let (bytes, start) = (text.as_bytes(), out.len());
-    let part = |out: &mut String| out.extend((out.len() > start + 1).then_some(','));
-    match bytes.get(at).filter(|_| !paths.is_empty()) {
+    let part = |out: &mut Vec<u8>| {
+        if out.len() > start + 1 {
+            out.push(b',');
+        }
+    };
+    match bytes.get(at) {
         Some(b'{') => {
-            out.push('{');
-            let end = scan::object(bytes, at, 0, |key, value| {
+            out.push(b'{');
+            let end = scan::object(bytes, at, depth, |key, value| {
                 let (raw, mut plain) = (&text[key.start..key.end], String::new());
                 if key.escaped {
                     unescape(raw, &mut plain);
                 }
                 let Some(rest) = through(paths, if key.escaped { &plain } else { raw }) else {
-                    return scan::skip_value(bytes, value, 0);
+                    return scan::skip_value(bytes, value, depth + 1);
                 };
                 part(out);
-                out.extend(["\"", raw, "\":"]);
-                json(text, value, &rest, out)
+                if rest.is_empty() && value == key.end + 2 {
+                    let end = scan::skip_value(bytes, value, depth + 1)?;
+                    out.extend_from_slice(&bytes[key.start - 1..end]);
+                    return Ok(end);
+                }
+                out.extend_from_slice(&bytes[key.start - 1..=key.end]);
+                out.push(b':');
+                match rest.is_empty() {
+                    true => copy(bytes, value, depth + 1, out),
+                    false => json(text, value, depth + 1, &rest, out),
+                }
             });
-            out.push('}');
+            out.push(b'}');
             end
         }
         Some(b'[') => {
-            out.push('[');
-            let end = scan::array(bytes, at, 0, |value| {
+            out.push(b'[');
+            let end = scan::array(bytes, at, depth, |value| {
                 part(out);
-                json(text, value, paths, out)
+                json(text, value, depth + 1, paths, out)
             });
-            out.push(']');
+            out.push(b']');
             end
         }
-        _ => scan::skip_value(bytes, at, 0).inspect(|end| out.push_str(&text[at..*end])),
+        _ => copy(bytes, at, depth, out),
     }
+}
+
+fn copy(bytes: &[u8], at: usize, depth: i32, out: &mut Vec<u8>) -> Result<usize, Fault> {
+    scan::skip_value(bytes, at, depth).inspect(|end| out.extend_from_slice(&bytes[at..*end]))
 }
 
 fn form(text: &str, paths: &[Keys<'_>]) -> String {
@@ -78,7 +125,7 @@ fn form(text: &str, paths: &[Keys<'_>]) -> String {
 fn xml(text: &str, paths: &[Keys<'_>], out: &mut String) -> Option<()> {
     let mut reader = quick_xml::Reader::from_str(text);
     // For each open element, the paths that go on in it, or `None` if it is left out.
-    let mut open = vec![Some(paths.to_vec())];
+    let mut open = vec![Some(Rest::from(paths))];
     loop {
         let start = reader.buffer_position() as usize;
         let piece = reader.read_event().ok()?;
@@ -148,13 +195,17 @@ mod tests {
             ),
             (r#"<!DOCTYPE a [<!ENTITY s "1">]><a><b>&s;</b></a>"#, None),
             (r#"{"c":"broken"#, None),
+            (r#"{"x":1} {"c":2}"#, None),
+            (&format!("{}{}", "[".repeat(10_000), "]".repeat(10_000)), None),
             ("plain text", None),
         ] {
             let mut form = AttributesBuf::default();
             form.set_text("datacontenttype", "application/x-www-form-urlencoded");
             let event =
                 Event { attributes: form.as_attributes(), ..Event::new("t", body.as_bytes()) };
-            assert_eq!(cut(&event, &paths).as_deref(), left, "{body}");
+            let mut out = b"stale".to_vec();
+            cut(&event, &paths, &mut out);
+            assert_eq!(String::from_utf8_lossy(&out), left.unwrap_or_default(), "{body}");
         }
     }
 }

@@ -298,6 +298,12 @@ impl<'a> Body<'a> {
         self.tape.has_arrays
     }
 
+    /// Whether an object has a wanted key twice, outside any array.
+    #[inline]
+    pub fn repeats_a_key(self) -> bool {
+        self.tape.repeated
+    }
+
     /// Each wanted path that the body has, once.
     pub fn paths(self) -> &'a [PathId] {
         &self.tape.seen

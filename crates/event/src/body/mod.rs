@@ -7,7 +7,7 @@ mod media;
 mod paths;
 pub(crate) mod xml;
 
-pub use cut::cut;
+pub use cut::{Keys, cut};
 pub use document::{Body, Document, Found, Member, Node, Value};
 pub use media::{
     Format, check_untyped_depth, classify, content_type, decode_json, is_json_type, why_no_fields,

@@ -74,9 +74,14 @@ pub(super) async fn receive(
     let name = name_in(&request.uri)?;
     let HookKey { topic, verify, key, sender } =
         gateway.broker.at(visitor.peer.address.ip()).open_hook(&name)?;
-    let claim = Claim::read(verify, &request.headers)?;
+    // For the audit topic, which has only the detail.
+    let named = |mut problem: Problem| {
+        problem.detail = format!("{}: {}", request.uri.path(), problem.detail);
+        problem
+    };
+    let claim = Claim::read(verify, &request.headers).map_err(named)?;
     if claim.is_none() {
-        check_token(&request, &key)?;
+        check_token(&request, &key).map_err(named)?;
     }
 
     let (mut read, mut held) = (0, Vec::<SemaphorePermit<'_>>::new());
@@ -95,7 +100,10 @@ pub(super) async fn receive(
     };
     let limit = ("the event's body", BODY_BYTES_MAX);
     let body = body.read(&request.headers, limit, gateway.timeouts.idle, hold).await?;
-    claim.as_ref().map_or(Ok(()), |claim| sized_work(body.len(), || claim.check(&key, &body)))?;
+    claim
+        .as_ref()
+        .map_or(Ok(()), |claim| sized_work(body.len(), || claim.check(&key, &body)))
+        .map_err(named)?;
     drop(held);
 
     visitor.seat(&sender)?;

@@ -55,7 +55,7 @@ impl Outgoing {
         match self.framing {
             Framing::Compact => self.push_compact(|message| {
                 session.take(|delivery| {
-                    add_compact(message, delivery);
+                    delivery.write_compact(message);
                     until_full(message.size_bytes())
                 });
             }),
@@ -75,7 +75,7 @@ impl Outgoing {
         let deliveries = events.iter(&ids);
         match self.framing {
             Framing::Compact => self.push_compact(|message| {
-                deliveries.for_each(|delivery| add_compact(message, delivery));
+                deliveries.for_each(|delivery| delivery.write_compact(message));
             }),
             Framing::Json => deliveries.for_each(|delivery| _ = self.push_json(delivery)),
         }
@@ -110,7 +110,7 @@ impl Outgoing {
 
     /// Gives the size of the message.
     fn push_json(&mut self, delivery: Delivery<'_>) -> usize {
-        let mut out = Vec::with_capacity(delivery.batch().record(delivery.index).len() + 384);
+        let mut out = Vec::with_capacity(delivery.size_bytes() + 384);
         out.extend_from_slice(EVENT);
         for (index, id) in delivery.subscriptions.iter().enumerate() {
             out.push(if index == 0 { b'[' } else { b',' });
@@ -155,11 +155,6 @@ impl Outgoing {
         })
         .await
     }
-}
-
-#[inline]
-fn add_compact(message: &mut DeliveryWriter, delivery: Delivery<'_>) {
-    message.push(&delivery.batch_stamp(), delivery.batch(), delivery.index, delivery.subscriptions);
 }
 
 pub(super) fn text_message(json: Vec<u8>) -> Message {

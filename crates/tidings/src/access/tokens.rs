@@ -3,10 +3,10 @@
 use super::rights::Rights;
 use crate::remote::Remote;
 use crate::{Status, flags, report, table};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::path::PathBuf;
 use std::time::Duration;
-use tidings_client::TokenSettings;
+use tidings_client::{Described, TokenSettings};
 
 const COLUMNS: &[&str] = &["name", "roles", "expires", "publish", "subscribe"];
 
@@ -102,6 +102,28 @@ impl Fields {
     }
 }
 
+fn fields_of(token: &Described) -> Map<String, Value> {
+    serde_json::from_str(&token.json).unwrap_or_default()
+}
+
+/// A change replaces all fields, which is easy to forget.
+fn losses(before: &Described, after: &Described) -> String {
+    let kept = fields_of(after);
+    let lost = fields_of(before).into_iter().filter(|(name, _)| !kept.contains_key(name));
+    let lost: Vec<String> = lost.map(|(name, value)| format!("{name} {value}")).collect();
+    if lost.is_empty() { String::new() } else { format!(" It no longer has {}.", lost.join(", ")) }
+}
+
+fn note_missing_claims(token: &Described) {
+    let fields = fields_of(token);
+    let missing = fields.get("missing_claims").and_then(Value::as_array);
+    for claim in missing.into_iter().flatten().filter_map(Value::as_str) {
+        report::note(format!(
+            "One of its grants gives nothing, since the claim `{claim}` is missing or doesn't fit; see --claim."
+        ));
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<Status> {
     args.remote.with_api(async |api| {
         let (made, note) = match &args.action {
@@ -122,10 +144,13 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
                     "The token {name} is in force. Keep it now, since it is never shown again."
                 ),
             ),
-            Action::Change { name, fields } => (
-                Some(api.change_token(name, &fields.settings()?).await?),
-                format!("The token {name} has its new rights."),
-            ),
+            Action::Change { name, fields } => {
+                let (settings, before) = (fields.settings()?, api.token(name).await?);
+                let after = api.change_token(name, &settings).await?;
+                let note =
+                    format!("The token {name} has its new rights.{}", losses(&before, &after));
+                (Some(after), note)
+            }
             Action::Rotate { name, grace, expires } => (
                 Some(api.rotate_token(name, *grace, expires.as_deref()).await?),
                 format!(
@@ -145,6 +170,7 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
             ),
         };
         report::note(note);
+        made.iter().for_each(note_missing_claims);
         made.map_or(Ok(()), |made| super::print_made(&made, args.json))
     })?;
     Ok(Status::Success)
