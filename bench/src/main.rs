@@ -73,6 +73,9 @@ struct Options {
     /// For a profiler: run only Tidings, in longer rounds and without brute force
     #[arg(long)]
     alone: bool,
+    /// Of `grants` and `neighbours`, run only the rows whose names have this text
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    rows: String,
     /// Turns that each engine takes [default: 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..))]
     rounds: Option<u32>,

@@ -82,8 +82,11 @@ pub async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Res
     let mut table = Table::new("per second");
     for row in rows(options)? {
         for (kind, channel) in [("persistent", "{}"), ("volatile", r#"{"template":"volatile"}"#)] {
-            let turns = race(&row, channel, options, core).await?;
             let (name, copies) = (format!("{}, {kind}", row.name), row.subscribers as f64);
+            if !name.contains(&options.rows) {
+                continue;
+            }
+            let turns = race(&row, channel, options, core).await?;
             let middle = |side: usize, of: fn(&Turn) -> f64| {
                 median(turns.iter().map(|round| of(&round[side])))
             };

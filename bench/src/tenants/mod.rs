@@ -1,5 +1,6 @@
 //! The workloads with sign-in: what grants cost, and what one tenant can do to another's latency.
 
+mod costly;
 mod grants;
 mod neighbours;
 mod noise;
@@ -17,7 +18,8 @@ pub fn run_grants(options: &Options, targets: &mut Targets) -> Result<()> {
 
 pub fn run_neighbours(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## neighbours");
-    process::run_load(async |core| neighbours::measure(options, core, targets).await)
+    let costliest = costly::measure()?;
+    process::run_load(async |core| neighbours::measure(options, &costliest, core, targets).await)
 }
 
 fn make_token(server: &Server, settings: &Value) -> Result<String> {

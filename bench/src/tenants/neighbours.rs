@@ -4,8 +4,9 @@
 //! runs from before the publish until its subscriber has the event. One that has not arrived after twice
 //! the turn's length counts with the time that it has waited.
 
+use super::costly::rich_body;
 use super::make_token;
-use super::noise::{NOISES, Noise, Noisy, OWN_TOPIC, QUIET_TOPIC, restless_body};
+use super::noise::{NOISES, Noise, Noisy, OWN_TOPIC, QUIET_TOPIC};
 use crate::Options;
 use crate::durable::fill;
 use crate::moving::load::{self, SEQUENCE, mark, plain_body};
@@ -48,7 +49,7 @@ impl Quiet {
         let publish = async {
             let mut timer = interval(TICK);
             for sequence in 0..count {
-                let mut body = restless_body(BODY_BYTES);
+                let mut body = rich_body();
                 body[SEQUENCE].copy_from_slice(&mark(sequence as u64));
                 self.publisher.push_event(Event::new(QUIET_TOPIC, &body));
                 timer.tick().await;
@@ -92,7 +93,13 @@ struct Round {
     busy: f64,
 }
 
-async fn round(noise: Noise, channel: &str, options: &Options, core: u32) -> Result<Round> {
+async fn round(
+    noise: Noise,
+    costliest: &[String],
+    channel: &str,
+    options: &Options,
+    core: u32,
+) -> Result<Round> {
     let server = Server::guarded(&options.tidings, core)?;
     server.request("PUT", "/v1/channels/**", channel)?;
     let token = |name: &str, readable: &[&str]| {
@@ -104,8 +111,8 @@ async fn round(noise: Noise, channel: &str, options: &Options, core: u32) -> Res
         fill(&server, OWN_TOPIC, &mut [plain_body(BODY_BYTES)], STORED_EVENTS).await?;
     }
     let mut quiet = Quiet::connect(&server, &token(QUIET_TOPIC, &[QUIET_TOPIC])?).await?;
-    let noisy =
-        Noisy { address: server.address, token: token(OWN_TOPIC, &[OWN_TOPIC, QUIET_TOPIC])? };
+    let token = token(OWN_TOPIC, &[OWN_TOPIC, QUIET_TOPIC])?;
+    let noisy = Noisy { address: server.address, token, costliest: costliest.into() };
     let length = options.turn(TURN);
     let alone = quiet.latencies(length / 2).await?;
     let running = noisy.start(noise).await;
@@ -116,13 +123,23 @@ async fn round(noise: Noise, channel: &str, options: &Options, core: u32) -> Res
     Ok(Round { alone, beside, busy })
 }
 
-pub async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
+pub async fn measure(
+    options: &Options,
+    costliest: &[String],
+    core: u32,
+    targets: &mut Targets,
+) -> Result<()> {
     let mut table = Table::new("latency, µs");
     for (name, noise) in NOISES {
         for (kind, channel) in [("persistent", "{}"), ("volatile", r#"{"template":"volatile"}"#)] {
             let (name, mut rounds) = (format!("{name}, {kind}"), Vec::new());
+            if !name.contains(&options.rows) {
+                continue;
+            }
             for _ in 0..options.rounds.unwrap_or(3) {
-                rounds.push(round(noise, channel, options, core).await.context(name.clone())?);
+                rounds.push(
+                    round(noise, costliest, channel, options, core).await.context(name.clone())?,
+                );
             }
             for (at, rank) in ["median", "p99"].into_iter().enumerate() {
                 let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of));

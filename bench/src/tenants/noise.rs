@@ -3,6 +3,7 @@
 //! It runs on a thread of the lowest priority, so that the quiet tenant's client, which shares its
 //! core, never waits for it. What is measured is then the server.
 
+use super::costly::{SUBSCRIPTIONS, rich_body};
 use crate::moving::load::{self, plain_body};
 use crate::process;
 use crate::websocket::Connection;
@@ -26,32 +27,28 @@ pub enum Noise {
     LargeBatches,
     CostlyFilters,
     CostlyFiltersOnOthers,
+    WideSubscriptions,
     Compiling,
     Replays,
 }
 
-pub const NOISES: [(&str, Noise); 7] = [
+pub const NOISES: [(&str, Noise); 8] = [
     ("a flood on 8 WebSockets", Noise::WebSockets),
     ("a flood on 64 HTTP connections", Noise::Requests),
     ("batches of 100,000", Noise::LargeBatches),
     ("costliest filters, and a flood for them", Noise::CostlyFilters),
     ("costliest filters, on the other's topic", Noise::CostlyFiltersOnOthers),
+    ("1,000 subscriptions to the other's topic", Noise::WideSubscriptions),
     ("compiling regular expressions", Noise::Compiling),
     ("16 replays that match nothing", Noise::Replays),
 ];
-
-/// Text that keeps the automata of the costliest filters from settling into a few states.
-pub fn restless_body(bytes: usize) -> Vec<u8> {
-    let mut body = plain_body(bytes);
-    let padding = body.iter_mut().filter(|byte| **byte == b'x');
-    padding.for_each(|byte| *byte = if fastrand::bool() { b'x' } else { b'y' });
-    body
-}
 
 #[derive(Debug, Clone)]
 pub struct Noisy {
     pub address: SocketAddr,
     pub token: String,
+    /// Filters that use up its quotas.
+    pub costliest: Vec<String>,
 }
 
 /// A noise that goes on.
@@ -97,28 +94,20 @@ impl Noisy {
         let mut connection = self.open().await?;
         let topic = match noise {
             Noise::CostlyFilters => OWN_TOPIC,
-            Noise::CostlyFiltersOnOthers => QUIET_TOPIC,
+            Noise::CostlyFiltersOnOthers | Noise::WideSubscriptions => QUIET_TOPIC,
             _ => {
                 connection.request(&json!({"op": "subscribe", "id": 0, "topic": OWN_TOPIC}));
                 connection.all_answers().await?;
                 return Ok(connection);
             }
         };
-        // None ever matches, and each reads all of the text. The dearest come first, while they fit.
-        let mut ids = 0..;
-        for gap in [30, 20, 12, 6] {
-            for id in ids.by_ref() {
-                let last = char::from_u32(0x100 + id).unwrap_or_default();
-                let filter = format!("padding MATCHES 'x[xy]{{{gap}}}[0-9{last}]'");
-                connection.request(
-                    &json!({"op": "subscribe", "id": id, "topic": topic, "where": filter}),
-                );
-                match connection.all_answers().await {
-                    Err(refusal) if refusal.to_string().contains("`filter_cost`") => break,
-                    outcome => outcome?,
-                }
-            }
+        let wide = Vec::from_iter((0..SUBSCRIPTIONS).map(|n| format!("n > -{n}")));
+        let filters = if noise == Noise::WideSubscriptions { &wide } else { &self.costliest };
+        for (id, filter) in filters.iter().enumerate() {
+            let request = json!({"op": "subscribe", "id": id, "topic": topic, "where": filter});
+            connection.request(&request);
         }
+        connection.all_answers().await?;
         Ok(connection)
     }
 
@@ -132,8 +121,8 @@ impl Noisy {
         match noise {
             Noise::WebSockets => self.flood(8, 256, || plain_body(128)).await,
             Noise::LargeBatches => self.flood(2, 100_000, || plain_body(128)).await,
-            Noise::CostlyFilters => self.flood(8, 64, || restless_body(1024)).await,
-            Noise::CostlyFiltersOnOthers => std::future::pending().await,
+            Noise::CostlyFilters => self.flood(8, 64, rich_body).await,
+            Noise::CostlyFiltersOnOthers | Noise::WideSubscriptions => std::future::pending().await,
             Noise::Requests => {
                 let head = head(&format!("POST /v1/events/{OWN_TOPIC}"));
                 let request =
