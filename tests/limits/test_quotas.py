@@ -130,7 +130,8 @@ def test_the_cost_of_filters(operator):
 
 
 def test_a_short_expression_with_a_huge_automaton_is_past_the_default(operator):
-    alice, gap = operator.tenant("alice", **FREE), "text MATCHES 'a.{30}b'"
+    alice = operator.tenant("alice", **FREE, quotas={"cpu": "unlimited"})
+    gap = "text MATCHES 'a.{30}b'"
     for where in (gap, f"({gap}) FOR 1s"):
         refusal = over(alice.http.get("/v1/events", params={"where": where}), "filter_cost")
         assert "counted gap" in refusal["detail"]
