@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.recipients import Endpoint, Mailbox  # noqa: E402
 from support.server import OPERATOR, ROOT, Server  # noqa: E402
 
 
@@ -23,6 +24,18 @@ def operator(tmp_path):
 @pytest.fixture
 def other_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("other")) as started:
+        yield started
+
+
+@pytest.fixture
+def endpoint():
+    with Endpoint() as started:
+        yield started
+
+
+@pytest.fixture
+def mailbox():
+    with Mailbox() as started:
         yield started
 
 

@@ -22,6 +22,7 @@ ROLES = {
 # Those with a token that is missing while there is no anonymous role, unknown, revoked or expired.
 SHUT_OUT = ["nobody", "forger", "revoked", "expired"]
 ALL = " ".join(ROLES)
+EVERYBODY = " ".join([ALL, *SHUT_OUT])
 ADMINS = "admin operator"
 PUBLISHERS = "publisher anonymous operator"
 READERS = "subscriber anonymous operator"
@@ -66,6 +67,8 @@ ROWS = {
     ),
     "POST /v1/subscriptions/{name}/rewind": row(f"{OWN}/rewind", OWNERS, {"from": "earliest"}),
     "GET /v1/subscriptions/{name}/why": row(f"{OWN}/why?id=asked", OWNERS),
+    "GET /v1/subscriptions/{name}/attempts": row(f"{OWN}/attempts", OWNERS),
+    "POST /v1/subscriptions/{name}/resend": row(f"{OWN}/resend", OWNERS),
     "GET /v1/subscriptions/{name}/firing": row(f"{OWN}/firing", OWNERS),
     "POST /v1/subscriptions/{name}/forget": row(f"{OWN}/forget", OWNERS, {"keys": [1]}),
     "POST /v1/subscriptions/{name}/pull": row(f"{OWN}/pull", OWNERS),
@@ -120,9 +123,17 @@ ROWS = {
     ),
     # No token takes the place of a hook's secret.
     "POST /v1/hooks/{name}": row("/v1/hooks/in", {"401": ALL}, {}),
+    # Nor of the one in a recipient's link.
+    **{
+        f"{method} /v1/{path}": row(f"/v1/{path}".format(token="A" * 32), {"404": EVERYBODY})
+        for method in ("GET", "POST")
+        for path in ("consent/{token}", "consent/{token}/callback", "unsubscribe/{token}")
+    },
+    "POST /websub": row("/websub", {"400": ALL}),
+    "GET /websub/{*topic}": row("/websub/t/a", ALL),
     "GET /v1/backup": row("/v1/backup", ADMINS),
     "GET /v1/ws": row("/v1/ws", {"101": ALL}, headers=UPGRADE),
-    "GET /healthz": row("/healthz", " ".join([ALL, *SHUT_OUT])),
+    "GET /healthz": row("/healthz", EVERYBODY),
     "GET /metrics": row("/metrics", "monitor operator"),
 }
 

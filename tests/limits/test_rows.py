@@ -27,6 +27,11 @@ ELSEWHERE = {
         "crates/broker/tests/durable/patterns.rs",
         "a_flood_of_timers_and_a_slow_subscriber_lose_nothing",
     ),
+    "A digest": ("crates/broker/tests/durable/schedules.rs", "a_full_digest_goes_early"),
+    "A message with no template": (
+        "tests/sending/test_mail.py",
+        "test_a_digest_names_its_key_and_a_long_one_is_attached_whole",
+    ),
     "A persistent channel": (
         "crates/store/tests/store/costs.rs",
         "a_large_limit_is_followed_within_a_sixteenth",
@@ -59,6 +64,10 @@ ELSEWHERE = {
 
 UNTESTED = {
     "Durable subscriptions": "Ten million take too long and too much memory for a debug build.",
+    "Keys that one subscription's schedules remember": "A million take minutes in a debug build.",
+    "Connections to the SMTP server; names being looked up; idle connections to endpoints": (
+        "Past them, nothing but the speed differs."
+    ),
     "The store's caches": "Past them, nothing but the speed differs.",
     "How long a busy durable pattern's firings wait for one another": "Tests assert no timing.",
     "How late a timer fires": "Tests assert no timing.",

@@ -28,7 +28,8 @@ class Subscription:
         self.put(**fields, **({"from": start} if start else {}))
 
     def put(self, **fields: Any) -> Json:
-        return self.server.put(self.path, **{"ack_timeout": "1h", **fields})
+        sends = not fields.get("to", "topic:").startswith("topic:")
+        return self.server.put(self.path, **{"ack_timeout": "5m" if sends else "1h", **fields})
 
     def post(self, action: str, **fields: Any) -> httpx.Response:
         return self.server.http.post(f"{self.path}/{action}", json=fields)
@@ -68,6 +69,10 @@ class Subscription:
 
     def nack(self, events: Iterable[Json], **fields: Any) -> Json:
         return self.do("nack", receipts=receipts(events), **fields)
+
+    def attempts(self) -> list[Json]:
+        """Oldest first."""
+        return self.server.get(f"{self.path}/attempts")["attempts"][::-1]
 
     def why(self, id: str) -> Json:
         return self.server.get(f"{self.path}/why", id=id)

@@ -43,7 +43,8 @@ impl Broker {
         loop {
             self.flush();
             let before = self.core.log.released();
-            let has_more = patterns::work(&self.core)?.is_zero() | durable::republish(&self.core)?;
+            let has_more =
+                patterns::work(&self.core)?.is_zero() | durable::run_errands(&self.core)?;
             self.flush();
             if !has_more && self.core.log.released() == before {
                 return upkept.map(drop);
@@ -168,8 +169,8 @@ impl Threads {
             core.commit.lock().bell.get_or_init(|| writer);
             let patterns = threads.repeat("patterns", core, run_patterns)?;
             core.patterns.bell.get_or_init(|| patterns);
-            let republisher = threads.repeat("republish", core, durable::republish)?;
-            core.durables.republishers.bell.get_or_init(|| republisher);
+            let errands = threads.repeat("errands", core, durable::run_errands)?;
+            core.durables.errands.bell.get_or_init(|| errands);
             threads.repeat("timers", core, fire)?;
             threads.repeat("census", core, census::work)?;
             threads.repeat("upkeep", core, upkeep)?;

@@ -16,6 +16,7 @@ mod census;
 mod changes;
 mod clock;
 mod commit;
+mod courier;
 mod draft;
 mod durable;
 mod error;
@@ -52,8 +53,10 @@ pub use access::{
 pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template, trim_prefix};
 pub use clock::{Clock, SystemClock};
 pub use commit::{Pending, Ticket};
+pub use courier::{Courier, Destination, Ending, Message, Outcome, Route};
 pub use durable::{
-    Acknowledged, Consumer, Fate, Nack, Order, Subscription, SubscriptionFields, Verdict,
+    Acknowledged, Attempt, Consent, Consumer, DedupeFields, DigestFields, Fate, LatestFields, Nack,
+    Names, Order, Picked, QuietFields, Subscription, SubscriptionFields, ThrottleFields, Verdict,
 };
 pub use error::Error;
 pub use later::Scheduled;
@@ -65,11 +68,12 @@ pub use start::Start;
 pub use state::{Condition, State, StateChange, StateOptions, Tags};
 pub use tables::Listing;
 pub use tidings_pattern::{Alert, Options as PatternOptions, Standing};
+pub use tidings_store::Priority;
 
 use commit::Commit;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 use tidings_event::{Origin, Publisher, Stamp};
 use tidings_matcher::Index;
@@ -86,6 +90,8 @@ pub struct Options {
     pub volatile_bytes: usize,
     pub access: Policy,
     pub clock: Arc<dyn Clock>,
+    /// Without one, subscriptions can send only to topics.
+    pub courier: Option<Arc<dyn Courier>>,
     /// Nothing is written and no timer fires until the caller says so, by [`Broker::flush`] and
     /// [`Broker::keep`]. This lets a seed decide a whole run.
     pub is_stepped: bool,
@@ -100,6 +106,7 @@ impl Default for Options {
             volatile_bytes: 64 << 20,
             access: Policy::default(),
             clock: Arc::new(SystemClock::default()),
+            courier: None,
             is_stepped: false,
         }
     }
@@ -121,6 +128,8 @@ pub struct Broker {
 /// index, `commit`.
 #[derive(Debug)]
 struct Core {
+    itself: Weak<Self>,
+    courier: Option<Arc<dyn Courier>>,
     store: Arc<dyn Store>,
     tables: Arc<dyn Partition>,
     log: log::Log,
@@ -169,14 +178,17 @@ impl Broker {
         let access = Arc::new(access::Access::load(&*tables, options.access, signer.clone())?);
         let states = Arc::new(state::Cache::new(Arc::clone(&tables), Arc::clone(&access)));
         let (broker, incarnation) = (options.name, identity.incarnation);
-        let core = Arc::new(Core {
+        let catalogue = catalogue::Catalogue::load(&*tables)?;
+        let core = Arc::new_cyclic(|itself| Core {
+            itself: itself.clone(),
+            courier: options.courier,
             log: log::Log::new(Arc::clone(&tables), options.volatile_bytes, writer.end()),
             patterns: patterns::Patterns::new(writer.end()),
             writer: Mutex::new(writer),
             commit: Mutex::new(commit),
             drafts: Default::default(),
             index: Index::with_states(states.clone()),
-            catalogue: catalogue::Catalogue::load(&*tables)?,
+            catalogue,
             durables: Default::default(),
             states,
             signer,

@@ -56,6 +56,43 @@ pub const HOPS_MAX: usize = 16;
 /// Times that one event is published as a dead letter.
 pub const DEATHS_MAX: u32 = 4;
 
+/// Fields in a `pick`, and in a schedule's `by`.
+pub const PICKED_MAX: usize = 256;
+pub const BY_FIELDS_MAX: usize = 8;
+/// Keys that one subscription's schedule remembers. Events of further keys pass it.
+pub const SCHEDULE_KEYS_MAX: u64 = 1_000_000;
+/// A digest goes early once it has this much.
+pub const DIGEST_EVENTS_MAX: u32 = 10_000;
+pub const DIGEST_BYTES_MAX: usize = 4 << 20;
+/// In one call to send events again: those that are named, and those that were given up.
+pub const RESENT_IDS_MAX: usize = 100;
+pub const RESENT_MAX: usize = 10_000;
+
+/// A destination's `ack_timeout`.
+pub const ANSWER_TIME_MAX: Duration = Duration::from_mins(5);
+/// At sending one message.
+pub const ATTEMPTS_MAX: u32 = 100;
+/// Of one subscription, the latest that are listed.
+pub const ATTEMPTS_KEPT: u64 = 1000;
+/// Of what is recorded of one attempt.
+pub const DETAIL_BYTES_MAX: usize = 512;
+/// Events in one request. A batch also stops once it has so many bytes.
+pub const BATCH_MAX: u32 = 1000;
+pub const BATCH_BYTES: usize = 1 << 20;
+/// Open requests of one subscription.
+pub const CONCURRENCY_MAX: u32 = 256;
+pub const RETRY_AFTER_MAX: Duration = Duration::from_hours(24);
+/// Secrets that sign beside the present one.
+pub const RETIRED_SECRETS_MAX: usize = 3;
+/// What one owner may have on its way to destinations, in units of a size. Others wait.
+pub const SENDING_UNIT_BYTES: usize = 128 << 10;
+pub const SENDING_UNITS: usize = 2048;
+/// Requests for consent in an hour.
+pub const ASKS_OF_PAIR_MAX: u32 = 10;
+pub const ASKS_OF_RECIPIENT_MAX: u32 = 30;
+pub const ASKS_OF_OWNER_BY_MAIL_MAX: u32 = 100;
+pub const ASKS_OF_OWNER_MAX: u32 = 1000;
+
 pub const TOKENS_MAX: usize = 100_000;
 /// Tokens from one administrator of only some topics.
 pub const ISSUED_MAX: usize = 1000;

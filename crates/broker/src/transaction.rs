@@ -9,7 +9,7 @@ use crate::{Core, Error, Published, Reach, Ticket};
 use std::cell::RefCell;
 use std::sync::Arc;
 use tidings_event::{Batch, Stamp};
-use tidings_store::{Edit, Edits, End, Entry, Table, Terms};
+use tidings_store::{Edit, Edits, End, Entry, Priority, Table, Terms};
 
 thread_local! {
     static FANOUT: RefCell<Fanout> = RefCell::default();
@@ -76,9 +76,9 @@ impl<'a> Transaction<'a> {
     }
 
     /// Adds events that only the durable subscription with this id gets.
-    pub fn add_firings(&mut self, mut batch: Batch, id: u64) {
+    pub fn add_firings(&mut self, mut batch: Batch, id: u64, priority: Priority) {
         batch.shrink_to_fit();
-        let terms = Terms { channel: FIRINGS, producer: Some(id), ..Terms::default() };
+        let terms = Terms { channel: FIRINGS, producer: Some(id), priority, ..Terms::default() };
         let number = self.core.take_numbers(batch.len());
         self.parts.push(Part { batch, terms, number, is_for_producer: true });
     }

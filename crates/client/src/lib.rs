@@ -70,6 +70,7 @@ mod message;
 mod pattern;
 mod protocol;
 mod publish;
+mod schedule;
 mod server;
 mod settings;
 mod socket;
@@ -77,8 +78,8 @@ mod subscription;
 mod tls;
 
 pub use api::{
-    Acknowledged, Alert, Api, Backup, Channel, Class, Described, Nack, Page, Replay, Scheduled,
-    Standing, State, StateChange, StateOptions, SubscriptionStatus, Template, Verdict,
+    Acknowledged, Alert, Api, Attempt, Backup, Channel, Class, Described, Nack, Page, Replay,
+    Scheduled, Standing, State, StateChange, StateOptions, SubscriptionStatus, Template, Verdict,
 };
 pub use batch::Batch;
 pub use client::{Client, Events};
@@ -90,6 +91,7 @@ pub use link::Update;
 pub use message::Message;
 pub use pattern::{Key, PatternOptions};
 pub use publish::{Pending, Priority, PublishOptions, Published, Subscribers};
+pub use schedule::{Digest, QuietHours};
 pub use server::Server;
 pub use settings::{
     ChannelSettings, ClassSettings, Grant, HookSettings, Order, RoleSettings, SubscriptionSettings,

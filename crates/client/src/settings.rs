@@ -16,7 +16,7 @@ macro_rules! settings {
 
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                let shown = self.0.iter().filter(|(name, _)| !["password", "secret"].contains(&&***name));
+                let shown = self.0.iter().filter(|(name, _)| !["headers", "password", "secret"].contains(&&***name));
                 f.debug_map().entries(shown).finish()
             }
         }
@@ -35,7 +35,7 @@ macro_rules! settings {
                 self.with("description", text)
             }
 
-            fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+            pub(crate) fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
                 self.0.insert(name.into(), value.into());
                 self
             }
@@ -214,9 +214,42 @@ impl SubscriptionSettings {
         self
     }
 
-    /// Has the server pass on what it gets, as in `topic:alerts/unpaid`. It then takes no consumer.
+    /// Has the server send what it gets to `https://…`, `mailto:…` or `topic:…`. It then takes no consumer.
     pub fn to(self, destination: &str) -> Self {
         self.with("to", destination)
+    }
+
+    /// Signs its webhooks. A secret is `whsec_` and then base64.
+    pub fn secret(self, secret: &str) -> Self {
+        self.with("secret", secret)
+    }
+
+    /// What its webhooks are like: `cloudevent`, `binary`, `body`, `slack`, `mattermost`, `discord` or `ntfy`.
+    pub fn format(self, format: &str) -> Self {
+        self.with("format", format)
+    }
+
+    /// A Jinja template for the body of a webhook or a mail.
+    pub fn template(self, template: &str) -> Self {
+        self.with("template", template)
+    }
+
+    /// A template for the subject of a mail, or the title in a chat.
+    pub fn subject(self, template: &str) -> Self {
+        self.with("subject", template)
+    }
+
+    /// Adds a header, whose value is a template.
+    pub fn header(mut self, name: &str, template: &str) -> Self {
+        let mut all = self.0.get("headers").and_then(Value::as_object).cloned().unwrap_or_default();
+        all.insert(name.into(), template.into());
+        self.0.insert("headers".into(), all.into());
+        self
+    }
+
+    /// Delivers only these fields of each body.
+    pub fn pick(self, fields: &[&str]) -> Self {
+        self.with("pick", fields)
     }
 
     /// Names the filter's language. The default is `tidings`.

@@ -115,7 +115,12 @@ pub fn settings<T>(
     flags: &impl Serialize,
     from_json: fn(&str) -> Result<T, Error>,
 ) -> anyhow::Result<T> {
+    Ok(from_json(&serde_json::to_string(&given(flags)?)?)?)
+}
+
+/// The flags that were given, by name.
+pub fn given(flags: &impl Serialize) -> anyhow::Result<serde_json::Map<String, Value>> {
     let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(flags)?)?;
     fields.retain(|_, value| !value.is_null());
-    Ok(from_json(&serde_json::to_string(&fields)?)?)
+    Ok(fields)
 }

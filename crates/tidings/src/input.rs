@@ -117,6 +117,17 @@ pub fn read_whole(path: &Path, bytes_max: usize) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A text file as editors save it, with plain line breaks. The fault is the line that is no text.
+pub fn text_of(bytes: &[u8]) -> Result<String, usize> {
+    // This follows a byte order mark, and drops it.
+    let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.find(|c| c == '\0' || is_broken && c == '\u{fffd}') {
+        Some(at) => Err(1 + text[..at].matches('\n').count()),
+        None => Ok(text),
+    }
+}
+
 pub fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

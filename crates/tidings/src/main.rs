@@ -7,12 +7,14 @@ mod apply;
 mod backup;
 mod channels;
 mod check;
+mod delivery;
 mod events;
 mod filter;
 mod flags;
 mod input;
 mod r#match;
 mod output;
+mod preview;
 mod r#pub;
 mod remote;
 mod report;
@@ -54,6 +56,8 @@ enum Command {
     Why(why::Args),
     /// Make, show and steer durable subscriptions
     Subscriptions(subscriptions::Args),
+    /// Show the webhook or the mail that events would become; needs no server
+    Preview(preview::Args),
     /// Make and show channels, which say how a topic's events are kept
     Channels(channels::Args),
     /// Read and change the current value of a topic
@@ -110,6 +114,7 @@ fn main() -> ExitCode {
         Command::Match(args) => r#match::run(args),
         Command::Why(args) => why::run(args),
         Command::Subscriptions(args) => subscriptions::run(args),
+        Command::Preview(args) => preview::run(args),
         Command::Channels(args) => channels::run(args),
         Command::State(args) => state::run(args),
         Command::Scheduled(args) => scheduled::run(args),

@@ -1,5 +1,6 @@
 //! `tidings subscriptions`: makes, shows and steers durable subscriptions.
 
+use crate::delivery::{MessageFlags, TimingFlags};
 use crate::flags::PatternFlags;
 use crate::remote::Remote;
 use crate::table;
@@ -39,7 +40,7 @@ enum Action {
     Show { name: String },
     /// Keep a subscription's events, and hand none out
     Pause { name: String },
-    /// End a pause
+    /// End a pause, retry what has failed at once, and ask again for consent that is lacking
     Resume { name: String },
     /// Make past events pending again
     Rewind {
@@ -47,6 +48,14 @@ enum Action {
         /// From when: earliest, a duration ago (1h), an RFC 3339 time, or after a position
         #[arg(long, value_name = "START")]
         from: String,
+    },
+    /// List a subscription's latest attempts at sending, newest first
+    Attempts { name: String },
+    /// Deliver events again: those with these ids, or else those that were given up
+    Resend {
+        name: String,
+        #[arg(value_name = "EVENT-ID")]
+        ids: Vec<String>,
     },
     /// List what a subscription's pattern is firing for now
     Firing { name: String },
@@ -76,16 +85,16 @@ struct Fields {
     /// Where a new one starts: now, earliest, a duration ago, a time or a position [default: now]
     #[arg(long, value_name = "START")]
     from: Option<String>,
-    /// Hand an event out again if it is not acknowledged by then [default: 30s]
+    /// Hand an event out again if it is not acknowledged, or a webhook not answered, by then [default: 30s]
     #[arg(long, value_name = "DURATION")]
     ack_timeout: Option<String>,
-    /// Give an event up after so many deliveries [default: no limit, or 5 with --dead-letter]
+    /// Give an event up after so many deliveries [default: by --retry; for consumers no limit, or 5 with --dead-letter]
     #[arg(long, value_name = "N")]
     max_deliveries: Option<u32>,
     /// Publish the events that are given up on this topic
     #[arg(long, value_name = "TOPIC")]
     dead_letter: Option<String>,
-    /// Keep order among several consumers within this field or attribute [default: @partitionkey]
+    /// Keep order among several consumers or requests within this field or attribute [default: @partitionkey]
     #[arg(long, value_name = "FIELD")]
     key: Option<String>,
     /// Which event of a priority goes first: arrival or deadline [default: arrival]
@@ -100,9 +109,12 @@ struct Fields {
     /// Free text; `apply --prune` can remove what has `apply` here
     #[arg(long, value_name = "TEXT")]
     managed_by: Option<String>,
-    /// Republish what it gets, as in topic:alerts/unpaid [default: keep it for a consumer]
-    #[arg(long, value_name = "DESTINATION")]
-    to: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    message: MessageFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    timing: TimingFlags,
     #[command(flatten)]
     #[serde(flatten)]
     pattern: PatternFlags,
@@ -118,6 +130,16 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
                 return table::show(&api.subscription(name).await?.json, args.json);
             }
             Action::Firing { name } => return list_firing(api, name, args.json).await,
+            Action::Attempts { name } => return list_attempts(api, name, args.json).await,
+            Action::Resend { name, ids } => {
+                let count = match ids.is_empty() {
+                    true => api.resend_given_up(name).await?,
+                    false => api.resend(name, ids).await?,
+                };
+                let count = report::counted(count, "event");
+                report::note(format_args!("The subscription {name} has {count} to deliver again."));
+                return Ok(());
+            }
             Action::Forget { name, keys } => {
                 let forgotten = api.forget(name, keys.iter().cloned()).await?;
                 let (unknown, forgotten) =
@@ -150,6 +172,18 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
         };
         let (name, pending) = (&status.name, report::counted(status.pending, "event"));
         report::note(format_args!("The subscription {name} is {done}, with {pending} pending."));
+        match status.consent.as_deref() {
+            Some("awaited") => {
+                report::note("Its recipient is asked to agree. Until then, nothing is sent.")
+            }
+            Some("withdrawn") => report::note(
+                "Its recipient has unsubscribed. Nothing is sent unless they agree again.",
+            ),
+            _ => {}
+        }
+        if let Some(cause) = &status.disabled {
+            report::note(format_args!("It sends nothing until it is resumed, since {cause}."));
+        }
         if args.json { table::show(&status.json, true) } else { Ok(()) }
     })?;
     Ok(Status::Success)
@@ -161,6 +195,15 @@ async fn list(api: &Api, columns: &'static [&'static str], is_json: bool) -> any
         Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
     };
     table::pages(columns, "durable subscriptions", is_json, fetch).await
+}
+
+async fn list_attempts(api: &Api, name: &str, is_json: bool) -> anyhow::Result<()> {
+    const COLUMNS: &[&str] = &["at", "event", "attempt", "outcome", "status", "took_ms", "detail"];
+    let fetch = async |after: Option<&str>| {
+        let page = api.attempts(name, after).await?;
+        Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
+    };
+    table::pages(COLUMNS, "attempts", is_json, fetch).await
 }
 
 async fn list_firing(api: &Api, name: &str, is_json: bool) -> anyhow::Result<()> {

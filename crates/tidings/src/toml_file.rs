@@ -40,14 +40,10 @@ impl TomlFile {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let (name, bytes) = (input::name_of(path), input::read_whole(path, FILE_BYTES_MAX)?);
-        // This follows a byte order mark, and drops it.
-        let (text, _, is_broken) = encoding_rs::UTF_8.decode(&bytes);
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
         let mut file = Self { name, entries: Vec::new() };
-        if let Some(at) = text.find(|c| c == '\0' || is_broken && c == '\u{fffd}') {
-            return Err(file.fault(lines.of(at), "this is not UTF-8; save the file as UTF-8"));
-        }
+        let text = input::text_of(&bytes)
+            .map_err(|line| file.fault(line, "this is not UTF-8; save the file as UTF-8"))?;
+        let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
         let table = DeTable::parse(&text).map_err(|fault| {
             let line = lines.of(fault.span().map_or(0, |span| span.start));
             let shown: String =

@@ -7,7 +7,7 @@ use crate::{Status, filter, flags, input, report};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use std::path::PathBuf;
-use tidings_client::{Key, Standing, Verdict};
+use tidings_client::{Attempt, Key, Standing, Verdict};
 use tidings_event::View;
 use tidings_event::body::{self, Document};
 use tidings_filter::explain::{Explanation, explain};
@@ -126,6 +126,13 @@ fn draw_standing(standing: &Standing, output: &mut Output) -> anyhow::Result<()>
 fn draw_verdict(verdict: &Verdict, output: &mut Output) -> anyhow::Result<()> {
     output.piece(Style::new().bold(), &format!("{}: {}", verdict.fate, verdict.detail));
     output.end_line()?;
+    for Attempt { at, attempt, detail, .. } in &verdict.failures {
+        output.piece(
+            AnsiColor::Red.on_default(),
+            &format!("  ✗ attempt {attempt} at {at}: {detail}"),
+        );
+        output.end_line()?;
+    }
     // Only the explanation is parsed, since the event's body may be nested more deeply than a
     // `Value` can be. So may a filter, and then the sentence has to do.
     #[derive(serde::Deserialize)]

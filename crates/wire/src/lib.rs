@@ -1,8 +1,9 @@
 //! Internal to Tidings: no stable API. Programs should use `tidings-client`.
 //!
-//! What the protocols have in common: listening, TLS, the word of outside issuers, serving HTTP, and
-//! stopping cleanly. Nothing here knows of the broker.
+//! What the protocols have in common: listening, TLS, the word of outside issuers, serving HTTP, the
+//! door out, and stopping cleanly. Nothing here knows of the broker.
 
+pub mod door;
 pub mod http;
 pub mod jwt;
 mod keys;

@@ -17,7 +17,7 @@ impl Tasks {
     }
 
     /// For work that has nothing to finish.
-    pub(crate) fn spawn_until_stopping(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn_until_stopping(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stop = self.stop.clone();
         self.spawn(async move { stop.run_until_cancelled(task).await.unwrap_or(()) });
     }

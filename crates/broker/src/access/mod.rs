@@ -35,6 +35,7 @@ pub(crate) use registry::Access;
 pub use registry::{Issuer, Policy};
 pub use roles::Role;
 pub use sign_in::TOKEN_PREFIX;
+pub(crate) use sign_in::random;
 pub use tokens::Token;
 pub(crate) use usage::{Charge, Usage};
 pub use usage::{Seat, Step};
@@ -50,6 +51,8 @@ use tidings_event::{Batch, Publisher};
 /// The names of two principals that are always there, and of their roles.
 pub const OPERATOR: &str = "operator";
 pub const ANONYMOUS: &str = "anonymous";
+/// Owns what recipients that had not signed in have asked for. Nobody can sign in as it.
+const RECIPIENTS: &str = "$recipients";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
@@ -63,11 +66,14 @@ pub(crate) struct Caller {
     hook: Option<Arc<Publisher>>,
     /// Its connection waits for its rates, so they never refuse it.
     is_paced: bool,
+    /// The recipients of the subscriptions that it puts have agreed to them.
+    pub is_agreed: bool,
 }
 
 impl Caller {
     pub fn new(principal: Arc<Principal>) -> Self {
-        Self { principal, until_us: None, address: None, owner: None, hook: None, is_paced: false }
+        let (until_us, address, owner, hook, is_paced, is_agreed) = Default::default();
+        Self { principal, until_us, address, owner, hook, is_paced, is_agreed }
     }
 
     fn publisher(&self) -> Option<&Arc<Publisher>> {
@@ -94,6 +100,20 @@ impl Broker {
     /// The same caller, on a connection that waits out [`Self::pause`] before it reads more.
     pub fn paced(&self) -> Self {
         self.acting(|caller| caller.is_paced = true)
+    }
+
+    /// The same caller, for a gateway that has each recipient agree before it puts or removes a
+    /// subscription. That is safe even for a caller that has not signed in.
+    pub fn vouching(&self) -> Self {
+        self.acting(|caller| {
+            caller.is_agreed = true;
+            caller.owner = caller.principal.is_anonymous().then(|| RECIPIENTS.into());
+        })
+    }
+
+    /// Whether the caller may have the server reach this machine and its network.
+    pub fn is_trusted(&self) -> bool {
+        self.caller.principal.is_unbounded
     }
 
     /// An administrator's handle for showing, pausing and removing another owner's subscriptions.
@@ -152,6 +172,7 @@ impl Broker {
     /// Refuses a caller that can't own things, since all who haven't signed in would share them.
     pub(crate) fn owning(&self, what: &str) -> Result<&Arc<Principal>, Error> {
         match self.principal()? {
+            principal if self.caller.is_agreed => Ok(principal),
             principal if principal.is_anonymous() => {
                 Err(principal.refuse(format_args!("can't {what}")))
             }

@@ -100,6 +100,11 @@ impl Principal {
         owner_of(self.name())
     }
 
+    /// The name of the one whose quotas it spends.
+    pub fn payer(&self) -> &str {
+        self.issuer.as_deref().unwrap_or(self.name())
+    }
+
     /// What is stored to find it again. The operator needs nothing.
     pub fn stored(&self) -> Option<Identity> {
         (self.name() != OPERATOR).then(|| self.identity.clone())

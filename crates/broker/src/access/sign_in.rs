@@ -26,7 +26,7 @@ pub(super) fn digest(secret: &str) -> Digest {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
 }
 
-pub(super) fn random() -> Result<[u8; 32], Error> {
+pub(crate) fn random() -> Result<[u8; 32], Error> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes)
         .map_err(|fault| Fault::Io(format!("no random numbers: {fault}")))?;

@@ -2,7 +2,7 @@
 //! that it issues share it.
 
 use super::{Principal, Quota};
-use crate::limits::{BURST, DEBT_MAX, LONG_CALLS_MAX, UPLOADS_BYTES_MAX};
+use crate::limits::{BURST, DEBT_MAX, LONG_CALLS_MAX, SENDING_UNITS, UPLOADS_BYTES_MAX};
 use crate::{Broker, Error, units};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,6 +37,8 @@ pub(crate) struct Usage {
     /// Heavy or eager steps take turns, and so do calls that block.
     steps: Arc<Semaphore>,
     calls: Arc<Semaphore>,
+    /// Room for messages that are on their way to destinations.
+    pub sending: Semaphore,
 }
 
 impl Default for Usage {
@@ -56,6 +58,7 @@ impl Default for Usage {
             quiet_until_us,
             steps,
             calls,
+            sending: Semaphore::new(SENDING_UNITS),
         }
     }
 }

@@ -3,9 +3,10 @@
 //! A subscription's row says that this is to be done until it has been, and holds its queue shut
 //! meanwhile. So after a crash it is simply done again.
 
-use super::fields::{Definition, Progress};
+use super::definition::{Definition, Progress};
 use super::queue::stored_progress;
 use super::row::add_runs;
+use super::schedule::is_digest;
 use super::{refresh, stored};
 use crate::draft::Draft;
 use crate::gap::Gap;
@@ -71,7 +72,10 @@ pub(super) fn run(core: &Core, names: &mut Vec<Owned>) -> Result<(), Error> {
 fn reopen(core: &Core, name: &Owned, id: u64) -> Result<(), Error> {
     if core.durables.in_use(id).is_some() || stored_progress(core, id)? != Progress::default() {
         let queue = core.durables.open(core, name)?;
-        queue.visit(core)?.run(true, |visit| visit.start_from_the_beginning())?;
+        queue.visit(core)?.run(true, |visit| {
+            visit.front.progress.sorted = 0;
+            visit.start_from(Default::default())
+        })?;
     }
     Ok(())
 }
@@ -118,6 +122,7 @@ fn scan(core: &Core, first: u64, due: &[(Owned, u64, Definition)]) -> Result<u64
             let is_fired = entry.terms.channel == FIRINGS;
             if let Some((id, first)) =
                 entry.terms.producer.filter(|_| is_fired).and_then(|id| firsts.get_key_value(&id))
+                && !is_digest(entry)
             {
                 let places = first.saturating_sub(entry.sequence) as u32..entry.batch.len() as u32;
                 runs.push(DurableRun {

@@ -100,7 +100,8 @@ impl Consumer {
         bytes: usize,
         until: Option<Instant>,
     ) -> Result<Events, Error> {
-        let appetite = Appetite { consumer: self.id, events, bytes, window: self.window };
+        let (consumer, window) = (self.id, self.window);
+        let appetite = Appetite { consumer, events, bytes, window, is_each_alone: false };
         let queue = Arc::clone(&self.queue);
         loop {
             tokio::task::coop::consume_budget().await;

@@ -1,6 +1,6 @@
 //! Keeping the index in step with the table of subscriptions.
 
-use super::fields::Definition;
+use super::definition::Definition;
 use super::{backfill, grants, stored};
 use crate::access::{Charge, Principal, Usage};
 use crate::patterns::{self, Brief, Kind};
@@ -133,8 +133,8 @@ pub(crate) fn refresh(core: &Core, changed: &[(Owned, u64)]) -> Result<(), Error
         for (name, id) in some {
             let definition = stored(core, name)?.filter(|definition| definition.id == *id);
             core.durables.follow(*id, definition.as_ref())?;
-            let republishes = definition.as_ref().is_some_and(|it| it.fields.to.is_some());
-            core.durables.republishers.follow(*id, republishes.then_some(name));
+            let has_errands = definition.as_ref().is_some_and(Definition::has_errands);
+            core.durables.errands.follow(*id, has_errands.then_some(name));
             let mut loaded =
                 definition.map(|it| Loaded::of(core, name.clone(), &it)).transpose()?;
             let kind =
@@ -155,8 +155,8 @@ fn parse(core: &Core, rows: Vec<Row>) -> Result<Vec<Loaded>, Error> {
         if definition.backfill.is_some() {
             core.durables.backfills.lock().push(name.clone());
         }
-        if definition.fields.to.is_some() {
-            core.durables.republishers.follow(definition.id, Some(&name));
+        if definition.has_errands() {
+            core.durables.errands.follow(definition.id, Some(&name));
         }
         Loaded::of(core, name, &definition)
     };

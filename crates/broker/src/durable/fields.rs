@@ -1,13 +1,17 @@
-//! What a durable subscription is: as its owner gives it, as it is stored, and as the queue obeys it.
+//! What a durable subscription is: as its owner gives it, and as the queue obeys it.
 
+use super::push::Push;
+use super::schedule::{
+    DedupeFields, DigestFields, LatestFields, Quiet, QuietFields, Stages, ThrottleFields,
+};
+use super::shape::Picked;
 use crate::access::gate::Gated;
-use crate::access::{GrantFields, Identity, Principal, Reads};
+use crate::access::{Principal, Reads};
 use crate::catalogue::check_notes;
-use crate::patterns::{Brief, Course};
-use crate::tables::Owned;
-use crate::{Core, Error, PatternOptions, Selection, units};
+use crate::{Error, PatternOptions, Selection, units};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use tidings_event::topic;
 use tidings_filter::{Path, Root};
 
@@ -28,6 +32,38 @@ pub struct SubscriptionFields {
     pub from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_overlap: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dedupe: Option<Box<DedupeFields>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttle: Option<Box<ThrottleFields>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest: Option<Box<LatestFields>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Box<DigestFields>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quiet: Option<Box<QuietFields>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolved: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,10 +104,14 @@ pub enum Order {
 }
 
 /// The fields that a queue goes by.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) struct Rules {
     /// The topic that it republishes on.
     pub to: Option<String>,
+    pub push: Option<Push>,
+    pub stages: Option<Stages>,
+    pub quiet: Option<Quiet>,
+    pub pick: Option<Picked>,
     pub ack_timeout_us: i64,
     pub deliveries_max: u32,
     pub dead_letter: Option<String>,
@@ -89,21 +129,8 @@ fn key_path(text: &str) -> Result<Path, Error> {
     })
 }
 
-fn destination(to: &str) -> Result<String, Error> {
-    let Some(name) = to.strip_prefix("topic:") else {
-        return Err(Error::Request(format!(
-            "`to` must be a topic, as in `topic:alerts/unpaid`, not {}; this version sends nowhere else",
-            units::quoted(to)
-        )));
-    };
-    Ok(topic::check(name).map(|()| name.into())?)
-}
-
 impl SubscriptionFields {
     pub const ACK_TIMEOUT: &str = "30s";
-    /// Fields of the published interface that this version doesn't have.
-    pub const LACKING: [&str; 7] =
-        ["secret", "template", "subject", "headers", "digest", "throttle", "quiet"];
 
     /// Whether this can be a `key`.
     pub fn is_key(text: &str) -> bool {
@@ -112,7 +139,48 @@ impl SubscriptionFields {
 
     /// Refuses what no broker would take.
     pub fn check(&self) -> Result<(), Error> {
-        self.selection().and(self.rules()).map(drop)
+        self.check_pick(&self.selection()?).and(self.rules()).map(drop)
+    }
+
+    /// Whether it has a `to` that is no topic.
+    pub fn sends(&self) -> bool {
+        self.to.as_ref().is_some_and(|to| !to.starts_with("topic:"))
+    }
+
+    pub fn picked(&self) -> Result<Option<Picked>, Error> {
+        self.pick.as_deref().map(Picked::read).transpose()
+    }
+
+    pub(super) fn check_pick(&self, selection: &Selection) -> Result<(), Error> {
+        if self.pick.is_some() && selection.rule().is_some() {
+            let detail = "`pick` doesn't go with a pattern, whose firings have whole events; use a `template`";
+            return Err(Error::Request(detail.into()));
+        }
+        Ok(())
+    }
+
+    fn push(&self, timeout_us: i64) -> Result<Option<Push>, Error> {
+        if self.sends() {
+            self.overlap_us()?;
+            return Push::read(self, timeout_us).map(Some);
+        }
+        let given = [
+            ("secret", self.secret.is_some()),
+            ("secret_overlap", self.secret_overlap.is_some()),
+            ("format", self.format.is_some()),
+            ("template", self.template.is_some()),
+            ("subject", self.subject.is_some()),
+            ("headers", self.headers.is_some()),
+            ("retry", self.retry.is_some()),
+            ("concurrency", self.concurrency.is_some()),
+            ("rate", self.rate.is_some()),
+            ("batch", self.batch.is_some()),
+        ];
+        given.iter().find(|(_, is_given)| *is_given).map_or(Ok(None), |(name, _)| {
+            Err(Error::Request(format!(
+                "`{name}` is for a webhook or mail; leave it out, or give a `to` such as `https://…`"
+            )))
+        })
     }
 
     pub(super) fn selection(&self) -> Result<Selection, Error> {
@@ -126,7 +194,7 @@ impl SubscriptionFields {
             return Ok(Gated { selection, grants: Vec::new(), refusal: None });
         }
         let mut reads = Reads::default();
-        reads.add_field(self.key.as_deref());
+        self.key.iter().chain(self.stage_keys()).for_each(|name| reads.add_field(Some(name)));
         Ok(owner.gate(selection, reads))
     }
 
@@ -160,15 +228,25 @@ impl SubscriptionFields {
         if self.max_deliveries == Some(0) {
             return Err(Error::Request("`max_deliveries` must be at least 1".into()));
         }
-        let usual_max = if self.dead_letter.is_some() { DELIVERIES_MAX } else { u32::MAX };
+        let timeout = self.ack_timeout.as_deref().unwrap_or(Self::ACK_TIMEOUT);
+        let ack_timeout_us = units::duration_us("ack_timeout", timeout)?;
+        let to = self.to.as_deref().and_then(|to| to.strip_prefix("topic:"));
+        to.map_or(Ok(()), topic::check)?;
+        let push = self.push(ack_timeout_us)?;
+        let usual_max = match &push {
+            Some(push) => push.attempts(),
+            None if self.dead_letter.is_some() => DELIVERIES_MAX,
+            None => u32::MAX,
+        };
         let usual_key =
             || Ok(Path { root: Root::Attribute("partitionkey".into()), steps: Vec::new() });
         Ok(Rules {
-            to: self.to.as_deref().map(destination).transpose()?,
-            ack_timeout_us: units::duration_us(
-                "ack_timeout",
-                self.ack_timeout.as_deref().unwrap_or(Self::ACK_TIMEOUT),
-            )?,
+            to: to.map(String::from),
+            push,
+            stages: self.stages()?,
+            quiet: self.quiet.as_deref().map(Quiet::read).transpose()?,
+            pick: self.picked()?,
+            ack_timeout_us,
             deliveries_max: self.max_deliveries.unwrap_or(usual_max),
             dead_letter: self.dead_letter.clone(),
             key: self.key.as_deref().map_or_else(usual_key, key_path)?,
@@ -185,92 +263,6 @@ impl SubscriptionFields {
     pub(super) fn filled(mut self) -> Self {
         self.topic.get_or_insert_with(|| "**".into());
         self.ack_timeout.get_or_insert_with(|| Self::ACK_TIMEOUT.into());
-        self
+        self.masked()
     }
-}
-
-/// A subscription's row.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Definition {
-    /// Names it in queues and receipts. No id is used twice.
-    pub id: u64,
-    pub created_us: i64,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub paused: bool,
-    /// The events from this sequence on are still to be looked through. Until they have been,
-    /// nothing is handed out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backfill: Option<u64>,
-    /// About the first sequence that its present filter was tried on, or that the firings of its
-    /// present course can have.
-    pub since: u64,
-    /// When its lease is next looked at.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lease_due_us: Option<i64>,
-    /// Where its pattern started, if it has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub course: Option<Box<Course>>,
-    /// Who last put it, unless that was the operator.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner: Option<Identity>,
-    /// Those of its owner's under which it has had a pattern.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub grants: Vec<GrantFields>,
-    /// Its firings before this sequence were made under grants that its owner has lost.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub withheld_before: u64,
-    pub fields: SubscriptionFields,
-}
-
-fn is_zero(number: &u64) -> bool {
-    *number == 0
-}
-
-impl Definition {
-    /// Its selection, as its owner's grants now narrow it.
-    pub fn gated(&self, core: &Core) -> Result<Gated, Error> {
-        self.fields.gated(&core.access.owner(self.owner.as_ref()))
-    }
-
-    /// Whether the row has yet to be brought in line with its owner, whose gate is `gated`.
-    pub fn lags(&self, owner: &Principal, gated: &Gated) -> bool {
-        let has_pattern = gated.selection.rule().is_some();
-        self.owner.is_some()
-            && (self.clone().regrant(owner, has_pattern, &gated.grants, 0)
-                || has_pattern && self.course.is_none() && !gated.grants.is_empty())
-    }
-
-    /// `selection` is that of its fields.
-    pub fn brief(&self, name: &Owned, selection: &Selection) -> Option<Brief> {
-        let (course, rule) = (Course::clone(self.course.as_ref()?), selection.rule()?.clone());
-        let Self { id, created_us, .. } = *self;
-        Some(Brief {
-            id,
-            name: name.clone(),
-            created_us,
-            course,
-            selection: selection.clone(),
-            rule,
-        })
-    }
-}
-
-/// What a queue has come to. It is written with each mark that settles events.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Progress {
-    /// By lane, a sequence before which nothing is pending.
-    pub floors: [u64; super::row::LANES],
-    pub acknowledged: u64,
-    pub given_up: u64,
-    pub expired: u64,
-    pub missed: u64,
-    /// How many of the last two its consumers have been told of, by gaps.
-    pub told: (u64, u64),
-    /// Those that were no longer within the grants, and how many of them have been told of.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub withheld: u64,
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub told_withheld: u64,
-    /// When it last had a consumer or an acknowledgement.
-    pub used_us: i64,
 }

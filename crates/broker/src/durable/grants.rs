@@ -3,9 +3,10 @@
 //! A filter only needs its new gate, since each pending event is checked again as it is handed out.
 //! That can't be done with a pattern's firings and partial matches. So its row lists the grants under
 //! which those were made, and once the owner has lost one of them the pattern starts afresh, and its
-//! earlier firings are withheld. Until then, nobody who lacks those grants can use the subscription.
+//! earlier firings are withheld. Until then, nobody who lacks those grants can use the subscription. The same
+//! holds for digests that have been made.
 
-use super::fields::Definition;
+use super::definition::Definition;
 use super::manage::COURSES;
 use super::{refresh, stored};
 use crate::access::{GrantFields, Principal};
@@ -32,7 +33,7 @@ impl Definition {
         if is_lost {
             (self.grants, self.withheld_before) = (Vec::new(), sequence);
         }
-        let is_gated = has_pattern && self.owner.is_some();
+        let is_gated = (has_pattern || self.has_digests) && self.owner.is_some();
         let new = grants.iter().filter(|grant| is_gated && !self.grants.contains(grant));
         let new: Vec<GrantFields> = new.cloned().collect();
         self.grants.extend_from_slice(&new);

@@ -2,7 +2,8 @@
 //! stay on disk, however many there are.
 
 use super::fields::{Order, Rules};
-use super::row::Record;
+use super::row::{Mark, Record};
+use super::schedule::text_of;
 use hashbrown::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,7 +11,7 @@ use std::num::NonZeroU64;
 use tidings_event::View;
 use tidings_event::body::Document;
 use tidings_filter::Root;
-use tidings_filter::eval::{Scalar, Scope};
+use tidings_filter::eval::Scope;
 use tidings_store::Entry;
 
 /// A hash of an event's key. Two keys that collide are only kept in order with each other.
@@ -21,6 +22,10 @@ pub(super) struct Item {
     pub deliveries: u32,
     /// Of those, the ones that don't count toward giving it up.
     pub spared: u32,
+    /// How many a throttle dropped before it.
+    pub suppressed: u32,
+    /// The same for the events of a batch that has failed, so that they are sent together again.
+    pub company: u32,
     pub key: Option<KeyHash>,
     /// `i64::MAX` if it never does.
     pub expires_us: i64,
@@ -78,16 +83,26 @@ impl Item {
     pub fn of(
         entry: &Entry,
         index: usize,
-        record: Record,
+        (lane, record): (u8, Record),
         rules: &Rules,
         document: &mut Document,
     ) -> Self {
         let (expires_us, wants_report) =
             (entry.terms.expires_us.unwrap_or(i64::MAX), entry.terms.report.is_some());
+        // An attempt that a crash cut short has not failed.
+        let spared = match rules.push {
+            Some(_) => record.deliveries.saturating_sub(record.failures),
+            None => record.spared,
+        };
+        // The hash of an event's own key is odd.
+        let is_serial = rules.push.as_ref().is_some_and(|push| push.is_serial);
+        let shared = KeyHash::new(2 * u64::from(lane) + 2).filter(|_| is_serial);
         Self {
             deliveries: record.deliveries,
-            spared: record.spared,
-            key: key_of(entry, index, rules, document),
+            spared,
+            suppressed: record.suppressed,
+            company: if record.mark == Mark::Failed { record.number as u32 } else { 0 },
+            key: key_of(entry, index, rules, document).or(shared),
             expires_us,
             wants_report,
             flight: None,
@@ -99,12 +114,6 @@ fn key_of(entry: &Entry, index: usize, rules: &Rules, document: &mut Document) -
     let event = entry.batch.event(index);
     let body = if rules.key.root == Root::Body { document.read(&event, None) } else { None };
     let view = View::new(event, Some(entry.stamp().offset(index as u64)), body);
-    let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(text) | 1;
-    let key = match Scope::of(&view).single(&rules.key)? {
-        Scalar::Text(text) | Scalar::Untyped(text) => hash(text),
-        Scalar::Number(number) => hash(&number.to_string()),
-        Scalar::Bool(holds) => hash(&holds.to_string()),
-        _ => return None,
-    };
-    KeyHash::new(key)
+    let text = text_of(Scope::of(&view).single(&rules.key)?)?;
+    KeyHash::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(&*text) | 1)
 }

@@ -14,6 +14,9 @@ use tidings_event::{AttributeKind, Batch, EventBuf, Publisher, View};
 use tidings_pattern::TRAIL;
 use tidings_store::Entry;
 
+/// The reason for giving up an event that has had all its deliveries.
+pub(super) const SPENT: &str = "max_deliveries";
+
 /// The reason for giving up an event that has come round again.
 pub(super) const CYCLE: &str = "cycle";
 
@@ -66,6 +69,18 @@ impl Visit<'_> {
         deliveries: u32,
         reason: &str,
     ) -> Result<(), Error> {
+        self.give_up_for(lane, sequence, deliveries, reason, None)
+    }
+
+    /// `detail` says how the last attempt at sending it ended.
+    pub fn give_up_for(
+        &mut self,
+        lane: u8,
+        sequence: u64,
+        deliveries: u32,
+        reason: &str,
+        detail: Option<&str>,
+    ) -> Result<(), Error> {
         let mut reader = Reader::new(&self.core.log);
         let Some((entry, index)) = reader.find(sequence)? else {
             return self.settle(lane, sequence, Mark::Missed);
@@ -86,7 +101,7 @@ impl Visit<'_> {
             self.settings.rules.dead_letter.as_ref().filter(|_| deaths < DEATHS_MAX)
         {
             let mut letter = copy_for(topic, entry, index);
-            for name in [EXPIRY, receipt::ATTRIBUTE] {
+            for name in [EXPIRY, receipt::ATTRIBUTE, "deaddetail"] {
                 letter.attributes.remove(name);
             }
             for (name, value) in [
@@ -96,6 +111,7 @@ impl Visit<'_> {
             ] {
                 letter.attributes.set_text(name, value);
             }
+            detail.into_iter().for_each(|detail| letter.attributes.set_text("deaddetail", detail));
             for (name, count) in [("deaddeliveries", deliveries), ("deadcount", deaths + 1)] {
                 letter.attributes.set(name, &count.to_string(), AttributeKind::Literal);
             }
@@ -108,6 +124,7 @@ impl Visit<'_> {
             "subscription": name, "reason": reason, "deliveries": deliveries,
             "id": view.attribute("id"), "topic": view.event().topic, "position": self.core.position(sequence),
         }));
+        detail.into_iter().for_each(|detail| data["detail"] = detail.into());
         if is_forbidden {
             data["dead_letter"] = FORBIDDEN.into();
         }

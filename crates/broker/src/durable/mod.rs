@@ -6,18 +6,26 @@
 
 mod backfill;
 mod consumer;
+mod definition;
 mod directory;
+mod errands;
+mod fate;
 mod fields;
 mod flights;
 mod grants;
 mod lane;
 mod letters;
 mod manage;
+mod push;
+mod put;
 mod queue;
 mod republish;
+mod resend;
 pub(crate) mod row;
+mod schedule;
 mod seen;
 mod settle;
+mod shape;
 mod status;
 mod sweep;
 mod take;
@@ -26,25 +34,29 @@ mod why;
 pub(crate) use backfill::resume as resume_backfills;
 pub use consumer::Consumer;
 pub(crate) use directory::{id_of, load, owned_by, refresh};
+pub(crate) use errands::work as run_errands;
+pub use fate::{Fate, Verdict};
 pub use fields::{Order, SubscriptionFields};
 pub(crate) use grants::{regrant, resume as resume_regrants};
 pub(crate) use manage::lapse;
-pub(crate) use republish::work as republish;
+pub use push::{Attempt, Consent};
+pub use schedule::{DedupeFields, DigestFields, LatestFields, Names, QuietFields, ThrottleFields};
 pub use settle::{Acknowledged, Nack};
+pub use shape::Picked;
 pub use status::Subscription;
 pub(crate) use status::pending;
 pub(crate) use sweep::Sweeper;
-pub use why::{Fate, Verdict};
 
 use crate::access::{GrantFields, Principal};
 use crate::tables::{self, Owned, QUEUES, SUBSCRIPTIONS};
 use crate::{Broker, Core, Error, units};
-use fields::Definition;
+use definition::Definition;
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
 use queue::{IDLE_US, Queue, Settings};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use tidings_store::Edits;
 
 #[derive(Debug, Default)]
@@ -55,7 +67,10 @@ pub(crate) struct Durables {
     alarms: Mutex<BTreeSet<(i64, u64)>>,
     /// The names of those whose past is still to be looked through. Whoever holds it does that.
     backfills: Mutex<Vec<Owned>>,
-    pub republishers: republish::Republishers,
+    pub errands: errands::Errands,
+    requests: push::Requests,
+    /// No more attempts are started.
+    is_stopping: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -92,13 +107,13 @@ pub(crate) fn id_of_readable(broker: &Broker, name: &str) -> Result<u64, Error> 
     check_reader(broker.principal()?, name, &definition.grants).map(|()| definition.id)
 }
 
-/// Refuses a principal that lacks some of the grants under which a subscription's firings were made.
+/// Refuses a principal that lacks some of the grants under which a subscription's firings or digests were made.
 fn check_reader(reader: &Principal, name: &Owned, grants: &[GrantFields]) -> Result<(), Error> {
     if grants.is_empty() || reader.holds(grants) {
         return Ok(());
     }
     Err(reader.refuse(format_args!(
-        "lacks a grant that the pattern of {} has run under; put the subscription again, which starts it afresh",
+        "lacks a grant that the subscription {} has run under; put the subscription again, which starts it afresh",
         units::quoted(name.name())
     )))
 }
@@ -132,7 +147,7 @@ impl Durables {
             if definition.is_some() { self.in_use(id) } else { self.in_use.write().remove(id) };
         if let Some(queue) = queue {
             *queue.settings.lock() = definition.map(Settings::of).transpose()?;
-            queue.changed.notify_waiters();
+            queue.nudge();
         }
         Ok(())
     }
@@ -157,14 +172,14 @@ impl Durables {
                 .iter()
                 .for_each(|queue| queue.note_arrival(row.lane));
         }
-        if !self.republishers.is_empty() {
-            self.republishers.wake(added().map(|row| row.subscription));
+        if !self.errands.is_empty() {
+            self.errands.wake(added().map(|row| row.subscription));
         }
     }
 
     pub fn wake_all(&self) {
-        self.in_use.read().by_id.values().for_each(|queue| queue.changed.notify_waiters());
-        self.republishers.wake_all();
+        self.in_use.read().by_id.values().for_each(|queue| queue.nudge());
+        self.errands.wake_all();
     }
 }
 

@@ -4,23 +4,29 @@
 //! Each use is a [`Visit`], which changes memory at once and stages the same changes as marks. If
 //! staged changes are ever thrown away, the next visit starts again from the store.
 
-use super::fields::{Definition, Progress, Rules};
+use super::SubscriptionFields;
+use super::definition::{Definition, Progress};
+use super::fields::Rules;
 use super::flights::Flights;
 use super::lane::Lane;
+use super::push::Standing;
 use super::row::{LANES, Marker, RowKey};
+use super::schedule::Sorting;
 use crate::access::{GrantFields, Identity};
 use crate::tables::{self, Owned, QUEUES};
 use crate::transaction::{Staged, Transaction};
 use crate::turns::Turns;
 use crate::{Core, Error, Ticket, commit, units};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLockReadGuard};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use tidings_store::Edit;
 use tokio::sync::Notify;
 
 /// A queue that has not been visited for so long leaves memory.
 pub(super) const IDLE_US: i64 = 60_000_000;
+/// Among a queue's news, any change but new events.
+const NUDGED: u8 = 1 << 7;
 
 #[derive(Debug)]
 pub(super) struct Queue {
@@ -28,15 +34,18 @@ pub(super) struct Queue {
     pub name: Owned,
     /// A bit for each lane whose rows have grown.
     arrivals: AtomicU8,
+    /// The same, and [`NUDGED`], since the task that sends for it last looked.
+    news: AtomicU8,
+    pub has_task: AtomicBool,
     /// Tells consumers to look again.
     pub changed: Notify,
     /// `None` once the subscription has been removed.
-    pub settings: Mutex<Option<Settings>>,
+    pub settings: Mutex<Option<Arc<Settings>>>,
     front: Mutex<Front>,
     pub usage: Mutex<Usage>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(super) struct Settings {
     pub rules: Rules,
     /// It is paused, or its past is being looked through.
@@ -44,31 +53,54 @@ pub(super) struct Settings {
     pub is_backfilling: bool,
     /// As in its row.
     pub owner: Option<Identity>,
-    pub grants: Arc<[GrantFields]>,
+    pub grants: Vec<GrantFields>,
     pub withheld_before: u64,
+    pub created_us: i64,
+    pub has_sorted: bool,
+    pub has_digests: bool,
+    pub standing: Standing,
+    /// Only if it sends.
+    pub fields: Option<Box<SubscriptionFields>>,
 }
 
 impl Settings {
-    pub fn of(definition: &Definition) -> Result<Self, Error> {
-        let is_backfilling = definition.backfill.is_some();
-        Ok(Self {
-            rules: definition.fields.rules()?,
+    pub fn of(definition: &Definition) -> Result<Arc<Self>, Error> {
+        let Definition { withheld_before, created_us, has_sorted, has_digests, .. } = *definition;
+        let (is_backfilling, fields) = (definition.backfill.is_some(), &definition.fields);
+        Ok(Arc::new(Self {
+            rules: fields.rules()?,
             is_held: definition.paused || is_backfilling,
             is_backfilling,
             owner: definition.owner.clone(),
-            grants: definition.grants[..].into(),
-            withheld_before: definition.withheld_before,
-        })
+            grants: definition.grants.clone(),
+            withheld_before,
+            created_us,
+            has_sorted,
+            has_digests,
+            standing: definition.standing.as_deref().cloned().unwrap_or_default(),
+            fields: fields.sends().then(|| Box::new(fields.clone())),
+        }))
     }
 
     /// Refuses a consumer if the subscription has no use for one.
     pub fn check_pulled(&self, name: &Owned) -> Result<(), Error> {
-        self.rules.to.as_ref().map_or(Ok(()), |topic| {
-            Err(Error::Conflict(format!(
-                "the subscription {} republishes its events, and has none to hand out; subscribe to `{topic}`",
-                units::quoted(name.name())
-            )))
-        })
+        let (does, mend) = match (&self.rules.to, &self.rules.push) {
+            (Some(topic), _) => ("republishes", format!("subscribe to `{topic}`")),
+            (_, Some(_)) => ("sends", "put it without `to`".into()),
+            _ => return Ok(()),
+        };
+        Err(Error::Conflict(format!(
+            "the subscription {} {does} its events, and has none to hand out; {mend}",
+            units::quoted(name.name())
+        )))
+    }
+
+    /// Whether items that were read under these are right under the others too.
+    fn reads_as(&self, other: &Self) -> bool {
+        let kind = |rules: &Rules| {
+            (rules.order, rules.stages.is_some(), rules.push.as_ref().map(|push| push.is_serial))
+        };
+        self.rules.key == other.rules.key && kind(&self.rules) == kind(&other.rules)
     }
 }
 
@@ -82,8 +114,13 @@ pub(super) struct Usage {
 pub(super) struct Front {
     /// That of the staged changes that this was built on. `None` if it is still to be read.
     generation: Option<u64>,
-    /// The rules that its items were read under.
-    rules: Option<Rules>,
+    /// Those of the last visit.
+    settings: Option<Arc<Settings>>,
+    /// How often it has started again.
+    pub epoch: u64,
+    pub sorting: Sorting,
+    /// Its standing's, when retries were last made due for that.
+    pub fresh_us: i64,
     pub progress: Progress,
     pub lanes: [Lane; LANES],
     pub flights: Flights,
@@ -99,7 +136,7 @@ pub(super) struct Front {
 pub(super) struct Visit<'a> {
     pub core: &'a Core,
     pub queue: &'a Queue,
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub front: MutexGuard<'a, Front>,
     pub transaction: Transaction<'a>,
     pub marker: Marker,
@@ -109,6 +146,9 @@ pub(super) struct Visit<'a> {
     /// Events have become free for other consumers.
     pub has_freed: bool,
     pub has_lost: bool,
+    pub has_sorted: bool,
+    /// Keeps access as it is until the changes are staged.
+    pub access: Option<RwLockReadGuard<'a, ()>>,
     /// What the store has, or will have.
     written: Progress,
 }
@@ -119,15 +159,46 @@ pub(super) fn stored_progress(core: &Core, id: u64) -> Result<Progress, Error> {
 
 impl Queue {
     pub fn new(name: Owned, definition: &Definition) -> Result<Self, Error> {
-        let (arrivals, changed, front, usage) = Default::default();
+        let (arrivals, news, has_task, changed, front, usage) = Default::default();
         let settings = Mutex::new(Some(Settings::of(definition)?));
-        Ok(Self { id: definition.id, name, arrivals, changed, settings, front, usage })
+        Ok(Self {
+            id: definition.id,
+            name,
+            arrivals,
+            news,
+            has_task,
+            changed,
+            settings,
+            front,
+            usage,
+        })
     }
 
     pub fn note_arrival(&self, lane: u8) {
-        if self.arrivals.fetch_or(1 << lane, Ordering::AcqRel) & 1 << lane == 0 {
+        let known = self.arrivals.fetch_or(1 << lane, Ordering::AcqRel);
+        if known & self.news.fetch_or(1 << lane, Ordering::SeqCst) & 1 << lane == 0 {
             self.changed.notify_waiters();
         }
+    }
+
+    /// Has its consumers, or its task, look again.
+    pub fn nudge(&self) {
+        self.news.fetch_or(NUDGED, Ordering::SeqCst);
+        self.changed.notify_waiters();
+    }
+
+    /// `deaf` has a bit for each lane whose new events don't count.
+    pub fn has_news(&self, deaf: u8) -> bool {
+        self.news.load(Ordering::SeqCst) & !deaf != 0
+    }
+
+    pub fn forget_news(&self) {
+        self.news.store(0, Ordering::SeqCst);
+    }
+
+    /// Whether it has work for the thread of errands, beside starting a task.
+    pub fn needs_errands(&self) -> bool {
+        self.settings.lock().as_ref().is_some_and(|it| it.has_sorted || it.rules.to.is_some())
     }
 
     pub fn visit<'a>(&'a self, core: &'a Core) -> Result<Visit<'a>, Error> {
@@ -137,15 +208,20 @@ impl Queue {
             let commit = core.commit.lock();
             (commit.generation, commit.check_writable(None).err())
         };
-        let is_reordered =
-            |old: &Rules| (&old.key, old.order) != (&settings.rules.key, settings.rules.order);
-        if front.generation != Some(generation) || front.rules.as_ref().is_some_and(is_reordered) {
+        let old = front.settings.take_if(|old| !Arc::ptr_eq(old, &settings));
+        front.sorting.is_drained &= old.is_none();
+        front.settings.get_or_insert_with(|| Arc::clone(&settings));
+        if old.is_some_and(|old| !old.reads_as(&settings)) {
+            front.generation = None;
+        }
+        if front.generation != Some(generation) {
             // Whether it is written or fails, the store then has the last word.
             let _ = commit::wait(core, &front.last_ticket);
             front.start_again(stored_progress(core, self.id)?);
-            (front.generation, front.rules) = (Some(generation), Some(settings.rules.clone()));
+            front.generation = Some(generation);
         }
         let arrivals = self.arrivals.swap(0, Ordering::AcqRel);
+        front.sorting.is_drained &= arrivals == 0;
         let is_written = front.last_ticket.is_done();
         for (number, lane) in front.lanes.iter_mut().enumerate() {
             lane.is_drained &= arrivals & 1 << number == 0;
@@ -155,7 +231,7 @@ impl Queue {
         }
         let mut transaction = Transaction::new(core);
         transaction.generation = Some(generation);
-        let (marker, has_freed, has_lost) = Default::default();
+        let (marker, has_freed, has_lost, has_sorted, access) = Default::default();
         let (written, steady_us) = (front.progress.clone(), core.clock.steady_us());
         Ok(Visit {
             core,
@@ -168,6 +244,8 @@ impl Queue {
             refusal,
             has_freed,
             has_lost,
+            has_sorted,
+            access,
             written,
         })
     }
@@ -204,7 +282,7 @@ impl Queue {
 impl Front {
     pub fn start_again(&mut self, progress: Progress) {
         (self.lanes, self.flights) = (progress.floors.map(Lane::starting_at), Flights::default());
-        self.progress = progress;
+        (self.progress, self.sorting, self.epoch) = (progress, Sorting::default(), self.epoch + 1);
     }
 }
 
@@ -215,11 +293,12 @@ impl Visit<'_> {
         self.queue.usage.lock().used_us = self.transaction.time_us;
     }
 
-    /// Forgets how far the queue has come, so that it is read again from its first row.
-    pub fn start_from_the_beginning(&mut self) -> Result<(), Error> {
+    /// Has each lane read again from a sequence, once this visit's changes are written.
+    pub fn start_from(&mut self, floors: [u64; LANES]) -> Result<(), Error> {
         commit::wait(self.core, &self.front.last_ticket)?;
-        let progress = Progress { floors: Default::default(), ..self.front.progress.clone() };
+        let progress = Progress { floors, ..self.front.progress.clone() };
         self.front.start_again(progress);
+        self.front.generation = None;
         Ok(())
     }
 
@@ -263,8 +342,11 @@ impl Visit<'_> {
             self.transaction.edits.push(QUEUES, &key, Edit::Put(&tables::encode(progress)));
         }
         let has_changes = !self.transaction.edits.is_empty() || !self.transaction.parts.is_empty();
-        if self.refusal.is_some() || !is_awaited && !has_changes {
+        if self.refusal.is_some() {
             return Ok(Staged::default());
+        } else if !is_awaited && !has_changes {
+            let ticket = self.front.sorting.ticket.clone().unwrap_or_default();
+            return Ok(Staged { ticket, ..Staged::default() });
         }
         self.transaction.is_idle = !is_awaited;
         let has_events = !self.transaction.parts.is_empty();
@@ -274,6 +356,9 @@ impl Visit<'_> {
             ticket.hurry();
         }
         self.front.last_ticket = ticket.clone();
+        if self.has_sorted {
+            self.front.sorting.ticket = Some(ticket.clone());
+        }
         if self.has_lost {
             self.front.last_loss = ticket.clone();
         }

@@ -41,10 +41,22 @@ pub(super) enum Mark {
     Spared = 6,
     /// They were no longer within the grants.
     Withheld = 7,
+    /// The schedule has let them through. The number is how many its throttle dropped before.
+    Passed = 8,
+    /// They went into the digest with the number as its serial.
+    Digested = 9,
+    Throttled = 10,
+    Repeated = 11,
+    /// A later event had their key. This can also take them out of a digest.
+    Superseded = 12,
+    /// An attempt at sending them failed. The number is when the next is due, in milliseconds.
+    Failed = 13,
+    /// Their recipient had withdrawn its consent.
+    Declined = 14,
 }
 
 impl Mark {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 15] = [
         Self::Added,
         Self::Handed,
         Self::Acknowledged,
@@ -53,7 +65,40 @@ impl Mark {
         Self::Missed,
         Self::Spared,
         Self::Withheld,
+        Self::Passed,
+        Self::Digested,
+        Self::Throttled,
+        Self::Repeated,
+        Self::Superseded,
+        Self::Failed,
+        Self::Declined,
     ];
+}
+
+/// In the place of a lane, the other kinds of row that a subscription has. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shelf {
+    Repeats = 16,
+    Throttles = 17,
+    Latest = 18,
+    Digests = 19,
+    /// The events of open digests.
+    Held = 20,
+    /// The keys of the first four, in the order of falling due.
+    Due = 21,
+    Attempts = 22,
+    Failures = 23,
+}
+
+impl Shelf {
+    /// Those that have a row for each key of a schedule.
+    pub const OF_KEYS: [Self; 4] = [Self::Repeats, Self::Throttles, Self::Latest, Self::Digests];
+
+    pub fn key(self, subscription: u64, parts: &[&[u8]]) -> Vec<u8> {
+        let mut key = [&subscription.to_be_bytes()[..], &[self as u8]].concat();
+        parts.iter().for_each(|part| key.extend_from_slice(part));
+        key
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,10 +119,6 @@ impl RowKey {
         Self { subscription, lane: PROGRESS, start: 0 }
     }
 
-    pub fn is_progress(self) -> bool {
-        self.lane == PROGRESS
-    }
-
     pub fn bytes(self) -> [u8; 17] {
         let mut key = [self.lane; 17];
         key[..8].copy_from_slice(&self.subscription.to_be_bytes());
@@ -85,9 +126,10 @@ impl RowKey {
         key
     }
 
+    /// `None` unless it is that of a row of marks.
     pub fn read(key: &[u8]) -> Option<Self> {
         let (subscription, rest) = key.split_first_chunk()?;
-        let (lane, start) = rest.split_first()?;
+        let (lane, start) = rest.split_first().filter(|(lane, _)| **lane <= NOTICES)?;
         let (subscription, start) =
             (u64::from_be_bytes(*subscription), u64::from_be_bytes(start.try_into().ok()?));
         Some(Self { subscription, lane: *lane, start })
@@ -109,7 +151,8 @@ pub(super) struct Marker {
 }
 
 impl Marker {
-    /// `number` is the channel for [`Mark::Added`], and otherwise the time in milliseconds.
+    /// `number` is the channel for [`Mark::Added`], and unless the mark says otherwise the time in
+    /// milliseconds.
     pub fn mark(
         &mut self,
         edits: &mut Edits,
@@ -187,13 +230,42 @@ pub(super) struct Record {
     pub mark: Mark,
     pub deliveries: u32,
     pub spared: u32,
-    /// Of that mark, unless it is [`Mark::Added`].
+    pub failures: u32,
+    pub suppressed: u32,
+    /// Of the last mark that had a time.
     pub at_ms: u64,
+    /// That of the last mark, if it is [`Mark::Digested`] or [`Mark::Failed`].
+    pub number: u64,
 }
 
+/// Each with its lane.
+pub(super) type Records = Vec<(u8, Record)>;
+
 impl Record {
+    fn added(sequence: u64, channel: u64) -> Self {
+        let (deliveries, spared, failures, suppressed, at_ms, number) = Default::default();
+        let (channel, mark) = (ChannelId(channel as u32), Mark::Added);
+        Self { sequence, channel, mark, deliveries, spared, failures, suppressed, at_ms, number }
+    }
+
     pub fn is_pending(&self) -> bool {
-        matches!(self.mark, Mark::Added | Mark::Handed)
+        matches!(self.mark, Mark::Added | Mark::Passed | Mark::Handed | Mark::Failed)
+    }
+
+    /// Adds a mark other than [`Mark::Added`].
+    fn take(&mut self, mark: Mark, number: u64) {
+        if !self.is_pending() && (self.mark, mark) != (Mark::Digested, Mark::Superseded) {
+            return;
+        }
+        match mark {
+            Mark::Spared => return self.spared += 1,
+            Mark::Passed => self.suppressed = number as u32,
+            Mark::Digested => self.number = number,
+            Mark::Failed => (self.failures, self.number) = (self.failures + 1, number),
+            Mark::Handed => (self.deliveries, self.at_ms) = (next_marked(self.deliveries), number),
+            _ => self.at_ms = number,
+        }
+        self.mark = mark;
     }
 }
 
@@ -215,29 +287,9 @@ fn fold(start: u64, mut marks: &[u8]) -> Option<Vec<Record>> {
         let places =
             if is_beyond { records.len()..records.len() } else { place(run.start)..place(run.end) };
         if mark == Mark::Added {
-            let channel = ChannelId(number as u32);
-            records.splice(
-                places,
-                run.map(|sequence| Record {
-                    sequence,
-                    channel,
-                    mark,
-                    deliveries: 0,
-                    spared: 0,
-                    at_ms: 0,
-                }),
-            );
+            records.splice(places, run.map(|sequence| Record::added(sequence, number)));
         } else {
-            for record in records[places].iter_mut().filter(|record| record.is_pending()) {
-                if mark == Mark::Spared {
-                    record.spared += 1;
-                    continue;
-                }
-                (record.mark, record.at_ms) = (mark, number);
-                if mark == Mark::Handed {
-                    record.deliveries = next_marked(record.deliveries);
-                }
-            }
+            records[places].iter_mut().for_each(|record| record.take(mark, number));
         }
     }
     Some(records)
@@ -272,11 +324,7 @@ mod tests {
                 marker.mark(&mut edits, 7, 1, run.clone(), mark, number);
                 for sequence in run {
                     if mark == Mark::Added {
-                        let channel = ChannelId(number as u32);
-                        plain.insert(
-                            sequence,
-                            Record { sequence, channel, mark, deliveries: 0, spared: 0, at_ms: 0 },
-                        );
+                        plain.insert(sequence, Record::added(sequence, number));
                     } else if let Some(record) =
                         plain.get_mut(&sequence).filter(|record| record.is_pending())
                     {

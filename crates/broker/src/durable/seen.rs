@@ -1,6 +1,7 @@
 //! What a subscription's pattern made of one event.
 
-use super::why::{Fate, Verdict, first_reason};
+use super::fate::{Fate, Verdict};
+use super::why::first_reason;
 use crate::{Broker, Error, patterns, units};
 use tidings_event::View;
 use tidings_filter::Truth;

@@ -1,6 +1,7 @@
 //! The ends of a pending event: acknowledged, given back, given up, expired or missed.
 
 use super::lane::{Flight, Item};
+use super::letters::SPENT;
 use super::queue::Visit;
 use super::row::{self, Mark, Record, RowKey};
 use crate::limits::PULL_EVENTS_MAX;
@@ -144,6 +145,11 @@ impl Visit<'_> {
         claims.iter().map(&mut standing).collect()
     }
 
+    pub(super) fn is_pending(&self, lane: u8, sequence: u64) -> Result<bool, Error> {
+        let standings = self.standings(&[Claim { subscription: self.queue.id, lane, sequence }])?;
+        Ok(matches!(standings[..], [Standing::Known | Standing::Ahead(_)]))
+    }
+
     pub(super) fn acknowledge(
         &mut self,
         claims: &[Claim],
@@ -251,7 +257,7 @@ impl Visit<'_> {
     pub fn bring_back(&mut self, lane: u8, sequence: u64, delay_us: i64) -> Result<(), Error> {
         let item = self.front.lanes[usize::from(lane)].items[&sequence];
         if item.is_spent(&self.settings.rules) {
-            return self.give_up(lane, sequence, item.deliveries, "max_deliveries");
+            return self.give_up(lane, sequence, item.deliveries, SPENT);
         }
         let flight = (delay_us > 0)
             .then_some(Flight { consumer: None, until_us: self.steady_us + delay_us });
@@ -290,21 +296,49 @@ impl Visit<'_> {
         Ok(())
     }
 
+    /// Ends the waits of all the events that are to come back later.
+    pub fn bring_back_delayed(&mut self) -> Result<(), Error> {
+        let lanes = &self.front.lanes;
+        let is_delayed = |(lane, sequence): &(u8, u64)| {
+            lanes[usize::from(*lane)].items[sequence].flight.is_some_and(|it| it.consumer.is_none())
+        };
+        let delayed: Vec<_> = self.front.flights.all().filter(is_delayed).collect();
+        delayed.into_iter().try_for_each(|(lane, sequence)| self.bring_back(lane, sequence, 0))
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.transaction.time_us.max(0) as u64 / 1000
+    }
+
     pub fn mark(&mut self, lane: u8, sequence: u64, mark: Mark) {
-        let (edits, now_ms) =
-            (&mut self.transaction.edits, self.transaction.time_us.max(0) as u64 / 1000);
-        self.marker.mark(edits, self.queue.id, lane, sequence..sequence + 1, mark, now_ms);
+        self.mark_with(lane, sequence, mark, self.now_ms());
+    }
+
+    pub fn mark_with(&mut self, lane: u8, sequence: u64, mark: Mark, number: u64) {
+        let edits = &mut self.transaction.edits;
+        self.marker.mark(edits, self.queue.id, lane, sequence..sequence + 1, mark, number);
     }
 
     /// Ends a pending event, whether or not it is at the front.
-    pub fn settle(&mut self, number: u8, sequence: u64, mark: Mark) -> Result<(), Error> {
+    pub fn settle(&mut self, lane: u8, sequence: u64, mark: Mark) -> Result<(), Error> {
+        self.settle_with(lane, sequence, mark, self.now_ms())
+    }
+
+    /// `note` is the mark's number.
+    pub fn settle_with(
+        &mut self,
+        number: u8,
+        sequence: u64,
+        mark: Mark,
+        note: u64,
+    ) -> Result<(), Error> {
         let lane = &mut self.front.lanes[usize::from(number)];
         let item = lane.items.remove(&sequence);
         if sequence >= lane.cursor {
             lane.settled_ahead.insert(sequence);
         }
         item.iter().for_each(|item| self.unplace(number, sequence, item));
-        self.mark(number, sequence, mark);
+        self.mark_with(number, sequence, mark, note);
         self.has_lost |= mark != Mark::Acknowledged;
         let progress = &mut self.front.progress;
         let (total, outcome) = match mark {
@@ -312,6 +346,12 @@ impl Visit<'_> {
             Mark::GivenUp => (&mut progress.given_up, Some("given_up")),
             Mark::Expired => (&mut progress.expired, Some("expired")),
             Mark::Withheld => (&mut progress.withheld, None),
+            Mark::Throttled => (&mut progress.throttled, None),
+            Mark::Repeated => (&mut progress.repeated, None),
+            Mark::Superseded => (&mut progress.superseded, None),
+            Mark::Declined => (&mut progress.declined, None),
+            // It is counted as its digest is made.
+            Mark::Digested => return Ok(()),
             _ => (&mut progress.missed, None),
         };
         *total += 1;

@@ -1,6 +1,7 @@
 //! Showing durable subscriptions. This blocks.
 
-use super::fields::{Definition, Progress};
+use super::definition::{Definition, Progress};
+use super::push::{Consent, Standing};
 use super::queue::stored_progress;
 use super::row::{self, LANES, RowKey};
 use super::{SubscriptionFields, missing, stored};
@@ -29,6 +30,27 @@ pub struct Subscription {
     pub missed: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld: Option<u64>,
+    /// In open digests, and in those that have been made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digested: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeated: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declined: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consent: Option<Consent>,
+    /// Why, if its destination has said that it is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled: Option<String>,
+    /// Why its last attempt failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<Totals>,
 }
@@ -61,7 +83,8 @@ fn count(core: &Core, id: u64, progress: &Progress) -> Result<(u64, u64), Error>
 }
 
 pub(crate) fn pending(core: &Core, id: u64) -> Result<u64, Error> {
-    Ok(count(core, id, &stored_progress(core, id)?)?.0)
+    let progress = stored_progress(core, id)?;
+    Ok(count(core, id, &progress)?.0 + progress.held)
 }
 
 impl Broker {
@@ -117,20 +140,38 @@ impl Broker {
         pattern: Option<Totals>,
         definition: Definition,
     ) -> Result<Subscription, Error> {
-        let (core, Definition { id, created_us, paused, fields, .. }) = (&*self.core, definition);
+        let (core, Definition { id, created_us, paused, fields, standing, .. }) =
+            (&*self.core, definition);
         let queue = core.durables.in_use(id);
         queue.iter().for_each(|queue| queue.wait_until_written(core));
         let (in_flight, consumers) =
             queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
-        let progress @ Progress { acknowledged, given_up, expired, withheld, .. } =
-            stored_progress(core, id)?;
+        let progress = stored_progress(core, id)?;
+        let Progress { acknowledged, given_up, expired, withheld, .. } = progress;
         let (pending, gone) = count(core, id, &progress)?;
-        let (missed, withheld) = (progress.missed + gone, (withheld > 0).then_some(withheld));
+        let shown = |count: u64, is_always: bool| (count > 0 || is_always).then_some(count);
+        let (missed, withheld) = (progress.missed + gone, shown(withheld, false));
+        let (held, digested) = (progress.held, progress.digested);
+        let [held, digested] = [held, digested].map(|count| shown(count, fields.digest.is_some()));
+        let throttled = shown(progress.throttled, fields.throttle.is_some());
+        let repeated = shown(progress.repeated, fields.dedupe.is_some());
+        let superseded = shown(progress.superseded, fields.latest.is_some());
+        let failure = progress.failure.filter(|_| standing.is_some());
+        let standing: Standing = standing.map(|it| *it).unwrap_or_default();
         let (fields, created) = (fields.filled(), units::time_text(created_us));
         Ok(Subscription {
             name: name.name().into(),
             owner: name.owner().map(String::from),
             withheld,
+            held,
+            digested,
+            throttled,
+            repeated,
+            superseded,
+            declined: shown(progress.declined, false),
+            consent: standing.consent,
+            disabled: standing.disabled,
+            failure,
             fields,
             created,
             paused,

@@ -2,7 +2,7 @@
 //! was still pending in them is counted, for a gap.
 
 use super::queue::Visit;
-use super::row::{self, Mark, RowKey, SPAN};
+use super::row::{self, Mark, RowKey, SPAN, Shelf};
 use crate::log::Floors;
 use crate::tables::{self, QUEUES};
 use crate::transaction::Transaction;
@@ -43,8 +43,8 @@ impl Sweeper {
 
         let mut orphans = Transaction::new(core);
         for rows in rows.chunk_by(|a, b| a.0.get(..8) == b.0.get(..8)) {
-            let key_of = |key| RowKey::read(key).ok_or_else(|| tables::malformed(QUEUES));
-            let id = key_of(&rows[0].0)?.subscription;
+            let id = rows[0].0.first_chunk().ok_or_else(|| tables::malformed(QUEUES))?;
+            let id = u64::from_be_bytes(*id);
             let Some(name) =
                 core.durables.directory.lock().members.get(&id).map(|(_, name)| name.clone())
             else {
@@ -53,8 +53,7 @@ impl Sweeper {
             };
             let mut dead = Vec::new();
             for (key, marks) in rows {
-                let key = key_of(key)?;
-                if !key.is_progress()
+                if let Some(key) = RowKey::read(key)
                     && key.start + SPAN <= written
                     && is_dead(&row::decode(key, marks)?, &floors)
                 {
@@ -69,7 +68,7 @@ impl Sweeper {
                     visit.bring_back_overdue()?;
                     dead.iter().try_fold(true, |all, key| Ok(visit.sweep(*key, &floors)? && all))
                 })?;
-                core.durables.republishers.wake([id]);
+                core.durables.errands.wake([id]);
                 self.seen.take_if(|_| !are_gone);
             }
         }
@@ -110,6 +109,17 @@ impl Visit<'_> {
         }
         self.marker.finish(&mut self.transaction.edits);
         self.transaction.edits.push(QUEUES, &key.bytes(), Edit::Delete);
+        let failures =
+            |sequence: u64| Shelf::Failures.key(key.subscription, &[&sequence.to_be_bytes()]);
+        let (from, until) = (failures(key.start), failures(key.start + SPAN));
+        for rows in tables::pages(&*self.core.tables, QUEUES, from, Some(until)) {
+            for (failed, _) in rows? {
+                let sequence = failed.last_chunk().copied().map_or(0, u64::from_be_bytes);
+                if row::find(&records, sequence).is_some() {
+                    self.transaction.edits.push(QUEUES, &failed, Edit::Delete);
+                }
+            }
+        }
         // A consumer that waits should hear of the gap.
         self.has_freed |= self.front.progress.told.1 != self.front.progress.missed;
         Ok(true)

@@ -2,22 +2,28 @@
 
 use super::fields::Order;
 use super::lane::{Flight, Item, Rank};
+use super::letters::SPENT;
 use super::queue::Visit;
-use super::row::{self, LANES, Mark, NOTICES, RowKey, SPAN};
+use super::row::{self, LANES, Mark, NOTICES, Record, RowKey, SPAN};
+use super::shape::shaped;
 use crate::Error;
 use crate::access::{Principal, Sight};
 use crate::gap::{self, Gap};
 use crate::limits::{DEADLINES_AHEAD_MAX, IN_FLIGHT_MAX, KEYS_AHEAD_MAX};
 use crate::log::{FIRINGS, Reader};
+use crate::parcel::recut;
 use crate::receipt::Claim;
 use crate::tables::{self, QUEUES};
 use std::ops::Bound;
 use std::sync::Arc;
+use tidings_event::Batch;
 use tidings_event::body::Document;
 use tidings_store::{Entry, SCAN_BYTES};
 
 /// Events that one visit reads or drops, so that others get their turn.
 const EFFORT_MAX: usize = 32 << 10;
+/// A destination's attempts end by themselves, and may first wait for room. This is only a last resort.
+const ATTEMPT_FLIGHT_US: i64 = 86_400_000_000;
 
 /// What a consumer has room for.
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +33,8 @@ pub(super) struct Appetite {
     pub bytes: usize,
     /// Of its events in flight.
     pub window: usize,
+    /// Its events go separate ways, so no two may have one key.
+    pub is_each_alone: bool,
 }
 
 /// An event that has been handed out.
@@ -90,6 +98,8 @@ impl<'a> Visit<'a> {
         super::check_reader(reader, &self.queue.name, &self.settings.grants)?;
         self.touch();
         self.bring_back_overdue()?;
+        let (is_sorting, settings) = (self.sort()?, Arc::clone(&self.settings));
+        let rules = &settings.rules;
         let (flights, consumer) = (&self.front.flights, appetite.consumer);
         let most = (appetite.events)
             .min(appetite.window.saturating_sub(flights.of_consumer(consumer)))
@@ -98,12 +108,13 @@ impl<'a> Visit<'a> {
             return Ok(Taken::Events(Vec::new()));
         }
         let mut search = Search {
-            consumer,
+            consumer: if appetite.is_each_alone { u64::MAX } else { consumer },
             effort: 0,
             reader: Reader::new(&self.core.log),
             document: Document::default(),
         };
-        let (mut handed, mut bytes, mut next) = (Vec::new(), 0, [Next::After(None); LANES]);
+        let (mut handed, mut bytes, mut next) = (Vec::new(), 0, self.open_lanes());
+        let (is_batch, mut company) = (rules.push.is_some() && !appetite.is_each_alone, None);
         while handed.len() < most && bytes < appetite.bytes {
             for (lane, next) in (0..).zip(&mut next) {
                 if let Next::After(rank) = *next {
@@ -126,22 +137,65 @@ impl<'a> Visit<'a> {
             };
             let Some(lane) = has_notice.then_some(NOTICES).or_else(turn) else { break };
             let Next::Found(rank @ (_, sequence)) = next[usize::from(lane)] else { break };
+            let item = self.front.lanes[usize::from(lane)].items[&sequence];
+            // A batch is from one lane. One that is sent again has the same events, and so the same id.
+            let is_apart = is_batch && {
+                next = [Next::None; LANES];
+                *company.get_or_insert((item.deliveries, item.company))
+                    != (item.deliveries, item.company)
+            };
             next[usize::from(lane)] = Next::After(Some(rank));
+            if is_apart && company.is_some_and(|(deliveries, _)| deliveries > 0) {
+                continue;
+            } else if is_apart && !handed.is_empty() {
+                break;
+            }
             let Some((entry, index)) = search.reader.find(sequence)? else {
                 self.settle(lane, sequence, Mark::Missed)?;
                 search.effort += 1;
                 continue;
             };
-            let Some((entry, index)) = self.as_seen(reader, lane, entry, index) else {
+            let Some((mut entry, mut index)) = self.as_seen(reader, lane, entry, index) else {
                 self.settle(lane, sequence, Mark::Withheld)?;
                 search.effort += 1;
                 continue;
             };
+            let pick =
+                rules.pick.as_ref().filter(|_| lane != NOTICES && entry.terms.channel != FIRINGS);
+            if let Some(event) = shaped(entry.batch.event(index), pick, item.suppressed) {
+                (entry, index) = (Arc::new(recut(&entry, index, Batch::of(event.as_event()))), 0);
+            }
             bytes += entry.batch.record(index).len();
             let deliveries = self.hand_out(lane, sequence, consumer);
             handed.push(Handed { entry, index, lane, deliveries });
         }
-        Ok(Taken::Events(handed))
+        Ok(if handed.is_empty() && is_sorting { Taken::Again } else { Taken::Events(handed) })
+    }
+
+    /// Where a search starts in each lane. Quiet hours shut some.
+    fn open_lanes(&self) -> [Next; LANES] {
+        let quiet = self.settings.rules.quiet.as_ref();
+        let until_us = quiet.and_then(|quiet| quiet.until_us(self.transaction.time_us));
+        until_us.into_iter().for_each(|until_us| self.wake_at(until_us));
+        std::array::from_fn(|lane| match quiet.zip(until_us) {
+            Some((quiet, _)) if quiet.holds(lane as u8) => Next::None,
+            _ => Next::After(None),
+        })
+    }
+
+    /// How many waiting events of one lane are read.
+    fn ahead_max(&self) -> usize {
+        match (self.settings.rules.order, &self.settings.rules.push) {
+            (Order::Deadline, _) => DEADLINES_AHEAD_MAX,
+            (_, Some(push)) => push.ahead_max(),
+            _ => KEYS_AHEAD_MAX,
+        }
+    }
+
+    /// A bit for each lane in which no new event would be looked at.
+    pub fn full_lanes(&self) -> u8 {
+        let lanes = self.front.lanes.iter().zip(0..);
+        lanes.map(|(lane, number)| u8::from(lane.ready.len() >= self.ahead_max()) << number).sum()
     }
 
     /// As much of a queued event as a principal may see, if that is any.
@@ -161,7 +215,9 @@ impl<'a> Visit<'a> {
 
     /// Gives the number of this delivery.
     fn hand_out(&mut self, lane: u8, sequence: u64, consumer: u64) -> u32 {
-        let until_us = self.steady_us + self.settings.rules.ack_timeout_us;
+        let rules = &self.settings.rules;
+        let until_us = self.steady_us
+            + if rules.push.is_some() { ATTEMPT_FLIGHT_US } else { rules.ack_timeout_us };
         let mut deliveries = 0;
         self.place(lane, sequence, |item| {
             item.flight = Some(Flight { consumer: Some(consumer), until_us });
@@ -213,7 +269,7 @@ impl<'a> Visit<'a> {
         search: &mut Search<'a>,
     ) -> Result<Option<Rank>, Error> {
         let by_deadline = self.settings.rules.order == Order::Deadline;
-        let ahead_max = if by_deadline { DEADLINES_AHEAD_MAX } else { KEYS_AHEAD_MAX };
+        let ahead_max = self.ahead_max();
         while search.effort <= EFFORT_MAX {
             let lane = &self.front.lanes[usize::from(number)];
             let can_read = !lane.is_drained && lane.ready.len() < ahead_max;
@@ -233,7 +289,7 @@ impl<'a> Visit<'a> {
                 self.settle(number, sequence, Mark::Expired)?;
                 search.effort += 1;
             } else if item.is_spent(&self.settings.rules) {
-                self.give_up(number, sequence, deliveries, "max_deliveries")?;
+                self.give_up(number, sequence, deliveries, SPENT)?;
                 search.effort += 64;
             } else if !self.front.flights.bars(key, search.consumer) {
                 return Ok(first);
@@ -241,6 +297,20 @@ impl<'a> Visit<'a> {
             rank = first;
         }
         Ok(None)
+    }
+
+    /// Has an event that has just been read wait for its next attempt, if that is still to come.
+    fn await_retry(&mut self, lane: u8, record: Record) {
+        let is_current = record.at_ms as i64 >= self.settings.standing.fresh_us / 1000;
+        let delay_us = record.number as i64 * 1000 - self.transaction.time_us;
+        if record.mark == Mark::Failed
+            && self.settings.rules.push.is_some()
+            && is_current
+            && delay_us > 0
+        {
+            let flight = Some(Flight { consumer: None, until_us: self.steady_us + delay_us });
+            self.place(lane, record.sequence, |item| item.flight = flight);
+        }
     }
 
     /// Moves the lane's cursor through one more row, or part of one.
@@ -260,16 +330,24 @@ impl<'a> Visit<'a> {
         let key = RowKey::read(key).ok_or_else(|| tables::malformed(QUEUES))?;
         let (cursor, is_swept, mut bytes) = (lane.cursor, lane.swept_rows.contains(&key.start), 0);
         search.effort += 16;
+        let (is_staged, ahead_max) =
+            (self.settings.rules.stages.is_some() && number != NOTICES, self.ahead_max());
+        let is_sent = self.settings.rules.push.is_some();
         for record in
             row::decode(key, marks)?.into_iter().filter(|record| record.sequence >= cursor)
         {
             let (lane, sequence) = (&mut self.front.lanes[usize::from(number)], record.sequence);
-            if sequence >= released || bytes > BYTES_MAX {
-                lane.is_drained = sequence >= released;
+            let is_pending =
+                record.is_pending() && !is_swept && !lane.settled_ahead.contains(&sequence);
+            // The lane is woken once the schedule has sorted it.
+            let is_early =
+                sequence >= released || is_pending && is_staged && record.mark == Mark::Added;
+            if is_early || bytes > BYTES_MAX || is_sent && lane.ready.len() >= ahead_max {
+                lane.is_drained = is_early;
                 return Ok(());
             }
             lane.cursor = sequence + 1;
-            if !record.is_pending() || is_swept || lane.settled_ahead.contains(&sequence) {
+            if !is_pending {
                 continue;
             }
             search.effort += 1;
@@ -281,9 +359,16 @@ impl<'a> Visit<'a> {
                 continue;
             };
             bytes += entry.batch.record(index).len();
-            let item = Item::of(entry, index, record, &self.settings.rules, &mut search.document);
+            let item = Item::of(
+                entry,
+                index,
+                (number, record),
+                &self.settings.rules,
+                &mut search.document,
+            );
             lane.ready.insert(item.rank(sequence, self.settings.rules.order));
             lane.items.insert(sequence, item);
+            self.await_retry(number, record);
         }
         let lane = &mut self.front.lanes[usize::from(number)];
         // A scan may stop short after a very large row. Whatever is added later wakes the lane.

@@ -1,13 +1,13 @@
 //! What became of one event for one subscription.
 
-use super::fields::Definition;
-use super::row::{self, Mark, NOTICES, Record, RowKey};
+use super::definition::Definition;
+use super::fate::{Fate, Verdict, of_queued};
+use super::row::{self, NOTICES, Record, RowKey};
 use super::{missing, seen, stored, take};
 use crate::access::{Principal, Sight};
 use crate::log::FIRINGS;
 use crate::parcel::recut;
-use crate::{Broker, Core, Error, Events, Selection, Standing, commit, feedback, state, units};
-use serde::Serialize;
+use crate::{Broker, Core, Error, Selection, commit, feedback, state, units};
 use std::sync::Arc;
 use tidings_event::body::Document;
 use tidings_event::{Batch, View};
@@ -15,56 +15,11 @@ use tidings_filter::explain::{Explanation, explain};
 use tidings_filter::{Expr, Truth};
 use tidings_store::{Entry, Sieve};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fate {
-    Waiting,
-    InFlight,
-    Acknowledged,
-    GivenUp,
-    Expired,
-    OtherTopic,
-    Filtered,
-    Earlier,
-    Own,
-    Seen,
-    NotMatched,
-    Withheld,
-    Scheduled,
-}
-
-#[derive(Debug)]
-pub struct Verdict {
-    /// The one event, unless it is still to be published.
-    pub event: Events,
-    pub fate: Fate,
-    pub detail: String,
-    pub deliveries: Option<u32>,
-    pub at: Option<String>,
-    pub explanation: Option<Explanation>,
-    /// Where a pattern stands for each key of an event that it took.
-    pub keys: Vec<Standing>,
-}
-
-impl Verdict {
-    pub(super) fn new(fate: Fate, detail: impl Into<String>) -> Self {
-        Self {
-            event: Events::default(),
-            fate,
-            detail: detail.into(),
-            deliveries: None,
-            at: None,
-            explanation: None,
-            keys: Vec::new(),
-        }
-    }
-}
-
 /// An event that has the id, and its lane and record if the subscription's queue has it.
-struct Found {
+pub(super) struct Found {
     entry: Arc<Entry>,
     index: usize,
-    queued: Option<(u8, Record)>,
+    pub queued: Option<(u8, Record)>,
 }
 
 /// The places of an entry's events that have this id.
@@ -89,7 +44,7 @@ fn places_of(entry: &Entry, id: &str) -> Vec<usize> {
 
 /// Several events can have one id, as a dead letter has. The latest that concerns the subscription wins.
 /// One that the reader may not see is not found, unless it was once queued for the subscription.
-fn search(
+pub(super) fn search(
     core: &Core,
     reader: &Principal,
     subscription: u64,
@@ -155,7 +110,7 @@ impl Broker {
             Sight::Part(part) => part,
         };
         let mut verdict = match queued {
-            Some((lane, record)) => of_queued(core, &definition, &entry, lane, record),
+            Some((lane, record)) => of_queued(core, &definition, &entry, lane, record)?,
             None if is_outside(&gated, &entry, index) => withheld(),
             None => of_passed_over(self, (name, &definition), &gated, &seen)?,
         };
@@ -178,61 +133,6 @@ fn is_outside(gated: &Selection, entry: &Entry, index: usize) -> bool {
             gated.topic.matches(event.topic) && gate.guard(&Expr::everything()).matches(&view);
         gate.asked.topic.matches(event.topic) && !is_inside
     })
-}
-
-fn of_queued(
-    core: &Core,
-    definition: &Definition,
-    entry: &Entry,
-    lane: u8,
-    record: Record,
-) -> Verdict {
-    let Record { sequence, mark, deliveries, at_ms, .. } = record;
-    let is_in_flight =
-        core.durables.in_use(definition.id).is_some_and(|queue| queue.is_in_flight(lane, sequence));
-    let expiry = entry
-        .terms
-        .expires_us
-        .filter(|expires_us| *expires_us < core.now_us())
-        .map(units::time_text);
-    let at = units::time_text(at_ms as i64 * 1000);
-    let count =
-        if deliveries == 1 { "1 delivery".into() } else { format!("{deliveries} deliveries") };
-    let (fate, detail, at) = match (mark, expiry) {
-        (Mark::Acknowledged, _) => {
-            (Fate::Acknowledged, format!("it was acknowledged at {at}, after {count}"), Some(at))
-        }
-        (Mark::GivenUp, _) => {
-            (Fate::GivenUp, format!("it was given up at {at}, after {count}"), Some(at))
-        }
-        (Mark::Withheld, _) => (
-            Fate::Withheld,
-            format!("it was withheld at {at}, since it was no longer within the grants"),
-            Some(at),
-        ),
-        _ if is_in_flight => (
-            Fate::InFlight,
-            format!("it was delivered at {at}, and is not acknowledged yet"),
-            Some(at),
-        ),
-        (Mark::Expired, expiry) | (_, expiry @ Some(_)) => {
-            let at = expiry.unwrap_or(at);
-            (Fate::Expired, format!("it expired at {at}, after {count}"), Some(at))
-        }
-        (Mark::Missed, _) => (
-            Fate::GivenUp,
-            format!("it could not be read at {at}, and was counted in a gap"),
-            Some(at),
-        ),
-        _ if definition.paused => {
-            (Fate::Waiting, "it is waiting, since the subscription is paused".into(), None)
-        }
-        _ if deliveries > 0 => {
-            (Fate::Waiting, format!("it is waiting to be delivered again, after {count}"), None)
-        }
-        _ => (Fate::Waiting, "it is waiting for a consumer".into(), None),
-    };
-    Verdict { deliveries: Some(deliveries), at, ..Verdict::new(fate, detail) }
 }
 
 /// The reason of the first condition that keeps the whole from being true.

@@ -175,7 +175,7 @@ impl Runner {
         core.metrics.firings.inc_by(firings.len() as u64);
         compose(&mut self.composer, firings, |batch| {
             *bytes += batch.records().len();
-            transaction.add_firings(batch, keeping.id);
+            transaction.add_firings(batch, keeping.id, Default::default());
         });
         let rest_us = if self.run.unsaved() > BUSY_KEYS { BUSY_REST_US } else { 0 };
         let mut note = Vec::new();

@@ -7,5 +7,6 @@ mod grants;
 mod histories;
 mod lifetimes;
 mod patterns;
+mod schedules;
 mod sharing;
 mod support;

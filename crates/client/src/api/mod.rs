@@ -22,7 +22,7 @@ pub use patterns::{Alert, Standing};
 pub use scheduled::Scheduled;
 pub use settle::{Acknowledged, Nack};
 pub use state::{State, StateChange, StateOptions};
-pub use subscriptions::{SubscriptionStatus, Verdict};
+pub use subscriptions::{Attempt, SubscriptionStatus, Verdict};
 
 use crate::{Error, Server};
 use object::Object;

@@ -31,6 +31,12 @@ pub struct SubscriptionStatus {
     pub expired: u64,
     /// Events that went by retention, by damage or with a volatile channel, in all.
     pub missed: u64,
+    /// If its recipient's consent counts: `awaited`, `given` or `withdrawn`.
+    pub consent: Option<String>,
+    /// Why it sends nothing, if its destination has said that it is gone.
+    pub disabled: Option<String>,
+    /// Why its last attempt at sending failed, if it did.
+    pub failure: Option<String>,
     /// The server's whole description, as a JSON object.
     pub json: String,
 }
@@ -49,6 +55,43 @@ impl SubscriptionStatus {
             given_up: object.get("given_up")?,
             expired: object.get("expired")?,
             missed: object.get("missed")?,
+            consent: object.get("consent")?,
+            disabled: object.get("disabled")?,
+            failure: object.get("failure")?,
+            json: object.json,
+        })
+    }
+}
+
+/// One try at sending a webhook or a mail, or at asking for consent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// When it began, in RFC 3339.
+    pub at: String,
+    /// The id of its event, or of a batch's first. A request for consent has none.
+    pub event: Option<String>,
+    /// Which attempt at that it was, from 1.
+    pub attempt: u32,
+    /// A stable word, such as `delivered`, `failed`, `unavailable` or `refused`.
+    pub outcome: String,
+    /// The answer's, in HTTP or SMTP.
+    pub status: Option<u16>,
+    /// What went wrong, for people. It is empty if nothing did.
+    pub detail: String,
+    /// The server's whole record, as a JSON object.
+    pub json: String,
+}
+
+impl Attempt {
+    fn read(object: Object) -> Result<Self, Error> {
+        Ok(Self {
+            at: object.get("at")?,
+            event: object.get("event")?,
+            attempt: object.get("attempt")?,
+            outcome: object.get("outcome")?,
+            status: object.get("status")?,
+            detail: object.get::<Option<String>>("detail")?.unwrap_or_default(),
             json: object.json,
         })
     }
@@ -64,6 +107,8 @@ pub struct Verdict {
     pub detail: String,
     /// The event, or none if it is still to be published.
     pub event: Delivery,
+    /// The attempts at sending it that failed, oldest first.
+    pub failures: Vec<Attempt>,
     /// The server's whole answer, as a JSON object. For `filtered`, it has the `explanation`.
     pub json: String,
 }
@@ -107,7 +152,8 @@ impl Api {
         self.status(about(Method::POST, name).name("pause")).await
     }
 
-    /// Ends a pause.
+    /// Ends a pause. For one that sends, it also makes retries due, enables a destination that was
+    /// gone, and asks again for consent that is lacking.
     pub async fn resume_subscription(&self, name: &str) -> Result<SubscriptionStatus, Error> {
         self.status(about(Method::POST, name).name("resume")).await
     }
@@ -131,8 +177,29 @@ impl Api {
             fate: answer.get("fate")?,
             detail: answer.get("detail")?,
             event: Delivery::of_json(answer.raw("event").filter(|json| *json != "null"))?,
+            failures: answer
+                .raw("failures")
+                .map_or(Ok(Vec::new()), |_| answer.list("failures", Attempt::read))?,
             json: answer.json,
         })
+    }
+
+    /// A subscription's latest attempts, newest first: the first page, or the one `after` a [`Page::next`].
+    pub async fn attempts(&self, name: &str, after: Option<&str>) -> Result<Page<Attempt>, Error> {
+        let request = about(Method::GET, name).name("attempts").query("after", after);
+        self.ask(request).await?.page("attempts", Attempt::read)
+    }
+
+    /// Makes the events with these ids pending again, whatever became of them, and gives how many.
+    pub async fn resend(&self, name: &str, ids: &[impl AsRef<str>]) -> Result<u64, Error> {
+        let ids: Vec<&str> = ids.iter().map(AsRef::as_ref).collect();
+        let request = about(Method::POST, name).name("resend").json(json!({"ids": ids}));
+        self.ask(request.unhurried()).await?.get("count")
+    }
+
+    /// Makes up to 10,000 of the events that were given up pending again, and gives how many.
+    pub async fn resend_given_up(&self, name: &str) -> Result<u64, Error> {
+        self.ask(about(Method::POST, name).name("resend").unhurried()).await?.get("count")
     }
 
     async fn status(&self, request: Request) -> Result<SubscriptionStatus, Error> {

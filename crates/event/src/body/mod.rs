@@ -5,6 +5,7 @@ mod document;
 mod json;
 mod media;
 mod paths;
+mod pick;
 pub(crate) mod xml;
 
 pub use cut::{Keys, cut};
@@ -14,3 +15,4 @@ pub use media::{
 };
 pub(crate) use media::{check, decode};
 pub use paths::{PathId, Paths};
+pub use pick::pick;

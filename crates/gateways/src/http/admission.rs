@@ -135,6 +135,10 @@ impl Visitor {
         caller: &mut Option<Broker>,
     ) -> Result<Option<Response>, Problem> {
         let (Gateway { broker, sites, .. }, headers) = (&*self.gateway, &request.headers);
+        // These are reached from mail, and so from any site. Nothing but their tokens counts.
+        if super::consent::is_for_recipients(request.uri.path()) {
+            return Ok(None);
+        }
         *guest = sites.check_origin(headers, self.peer.is_secure)?;
         if guest.is_some()
             && request.method == Method::OPTIONS

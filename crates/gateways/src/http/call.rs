@@ -57,6 +57,16 @@ pub(super) fn name_in(uri: &Uri) -> Result<String, Problem> {
     decode(encoded_rest(uri).split('/').next().unwrap_or_default(), "invalid_request")
 }
 
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(fault) if fault.is_panic() => std::panic::resume_unwind(fault.into_panic()),
+        Err(_) => Err(Error::Unavailable.into()),
+    }
+}
+
 impl Call {
     pub fn broker(&self) -> &Broker {
         &self.broker
@@ -96,11 +106,7 @@ impl Call {
             let _held = (permit, upload);
             measured(&broker, || work(&broker))
         };
-        match tokio::task::spawn_blocking(work).await {
-            Ok(outcome) => outcome,
-            Err(fault) if fault.is_panic() => std::panic::resume_unwind(fault.into_panic()),
-            Err(_) => Err(Error::Unavailable.into()),
-        }
+        blocking(work).await
     }
 
     pub fn name(&self) -> Result<String, Problem> {
@@ -133,6 +139,10 @@ impl Call {
     pub fn page(&self) -> Result<(Option<String>, usize), Problem> {
         let [after, limit] = self.parameters(["after", "limit"])?;
         page(after, &limit)
+    }
+
+    pub fn uri(&self) -> &Uri {
+        &self.request.uri
     }
 
     pub fn headers(&self) -> &HeaderMap {

@@ -6,6 +6,7 @@ mod backup;
 mod body;
 mod call;
 mod catalogue;
+mod consent;
 mod consume;
 mod envelope;
 mod forms;
@@ -22,6 +23,7 @@ mod state;
 mod stream;
 mod subscriptions;
 mod upgrade;
+mod websub;
 
 use crate::problem::Problem;
 use admission::Visitor;
@@ -31,9 +33,18 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use std::sync::Arc;
 use tidings_broker::Broker;
+use tidings_wire::door::{Door, Url};
 use tidings_wire::jwt::Verifier;
 use tidings_wire::{Listener, Tasks, Timeouts};
 use tokio::sync::Semaphore;
+
+/// How the server reaches others, and how they reach it.
+#[derive(Debug)]
+pub struct Outside {
+    pub door: Door,
+    /// If the operator has given one.
+    pub public_url: Option<Url>,
+}
 
 /// What every request can reach.
 pub(crate) struct Gateway {
@@ -41,6 +52,7 @@ pub(crate) struct Gateway {
     broker: Broker,
     verifier: Verifier,
     sites: Sites,
+    outside: Outside,
     /// Only this machine can connect.
     is_local: bool,
     timeouts: Timeouts,
@@ -51,6 +63,8 @@ pub(crate) struct Gateway {
     backups: Arc<Semaphore>,
     /// A permit for each byte of webhooks that may wait for its signature to be checked.
     unchecked: Semaphore,
+    /// A permit for each WebSub topic that may be being fetched.
+    fetches: Semaphore,
 }
 
 impl Gateway {
@@ -66,7 +80,14 @@ impl Gateway {
 }
 
 /// Serves until `tasks` is stopped. It needs a runtime with worker threads.
-pub fn serve(listener: Listener, broker: Broker, verifier: Verifier, sites: Sites, tasks: &Tasks) {
+pub fn serve(
+    listener: Listener,
+    broker: Broker,
+    verifier: Verifier,
+    sites: Sites,
+    outside: Outside,
+    tasks: &Tasks,
+) {
     let (mut registry, refusals) = (Registry::with_prefix("tidings"), Family::default());
     broker.register_metrics(&mut registry);
     registry.register("refusals", "Requests refused, by the error's code", refusals.clone());
@@ -74,12 +95,14 @@ pub fn serve(listener: Listener, broker: Broker, verifier: Verifier, sites: Site
         broker,
         verifier,
         sites,
+        outside,
         is_local: listener.is_local(),
         timeouts: listener.timeouts,
         tasks: tasks.clone(),
         registry,
         refusals,
         backups: Arc::new(Semaphore::new(backup::AT_ONCE_MAX)),
+        fetches: Semaphore::new(websub::FETCHES_MAX),
         unchecked: Semaphore::new(hooks::UNCHECKED_BYTES_MAX),
     });
     // This makes each route's service once, and not for every request.

@@ -2,8 +2,8 @@
 //! it has no row for.
 
 use super::{
-    access, backup, catalogue, consume, hooks, patterns, publish, service, state, stream,
-    subscriptions, upgrade,
+    access, backup, catalogue, consent, consume, hooks, patterns, publish, service, state, stream,
+    subscriptions, upgrade, websub,
 };
 use axum::Router;
 use axum::routing::{delete, get, patch, post, put};
@@ -29,6 +29,8 @@ pub(super) fn routes() -> Router {
         ("/v1/subscriptions/{name}/resume", post(subscriptions::resume)),
         ("/v1/subscriptions/{name}/rewind", post(subscriptions::rewind)),
         ("/v1/subscriptions/{name}/why", get(subscriptions::why)),
+        ("/v1/subscriptions/{name}/attempts", get(subscriptions::attempts)),
+        ("/v1/subscriptions/{name}/resend", post(subscriptions::resend)),
         ("/v1/subscriptions/{name}/firing", get(patterns::firing)),
         ("/v1/subscriptions/{name}/forget", post(patterns::forget)),
         ("/v1/subscriptions/{name}/pull", post(consume::pull)),
@@ -76,6 +78,14 @@ pub(super) fn routes() -> Router {
         ("/v1/hooks/{name}", put(hooks::put)),
         ("/v1/hooks/{name}", delete(hooks::delete)),
         ("/v1/hooks/{name}", post(hooks::receive)),
+        ("/v1/consent/{token}", get(consent::ask_to_agree)),
+        ("/v1/consent/{token}", post(consent::agree)),
+        ("/v1/consent/{token}/callback", get(consent::call_back)),
+        ("/v1/consent/{token}/callback", post(consent::call_back)),
+        ("/v1/unsubscribe/{token}", get(consent::ask_to_withdraw)),
+        ("/v1/unsubscribe/{token}", post(consent::withdraw)),
+        ("/websub", post(websub::hub)),
+        ("/websub/{*topic}", get(websub::discover)),
         ("/v1/backup", get(backup::backup)),
         ("/v1/ws", get(upgrade::websocket)),
         ("/healthz", get(service::health)),

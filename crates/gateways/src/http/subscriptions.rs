@@ -16,18 +16,6 @@ use tidings_filter::explain::Explanation;
 /// Of the JSON Lines that put many: the most subscriptions, at over 500 bytes each.
 const LINES_BYTES_MAX: usize = 512 << 20;
 
-fn read_fields(mut fields: Fields<'_>) -> Result<SubscriptionFields, Problem> {
-    for name in SubscriptionFields::LACKING {
-        if fields.has(name) {
-            return Err(Problem::request(format!(
-                "`{name}` is not in this version of Tidings; leave it out"
-            )));
-        }
-        fields.discard(name);
-    }
-    fields.into_struct()
-}
-
 /// Makes a change, and answers with the subscription as it is then.
 async fn show_after(
     call: Call,
@@ -63,7 +51,7 @@ pub(super) async fn put(mut call: Call) -> Reply {
     let name = call.name()?;
     let fields = call.fields(|mut fields| {
         take_own_name(&mut fields, "name", &name)?;
-        read_fields(fields)
+        fields.into_struct()
     });
     let all = vec![(name.clone(), fields.await?)];
     show_after(call, |broker, _| broker.put_subscriptions(all).map_err(|(_, error)| error)).await
@@ -104,7 +92,7 @@ fn read_line(line: &str) -> Result<(String, SubscriptionFields), Problem> {
     let mut fields = Fields::read(line, "invalid_request")?;
     let name = fields.text("name")?;
     let name = fields.require("name", name);
-    let fields = read_fields(fields)?;
+    let fields = fields.into_struct()?;
     Ok((name?, fields))
 }
 
@@ -135,6 +123,30 @@ pub(super) async fn rewind(mut call: Call) -> Reply {
     show_after(call, move |broker, name| broker.rewind_subscription(name, &from)).await
 }
 
+pub(super) async fn attempts(mut call: Call) -> Reply {
+    let (name, [after, limit, owner]) =
+        (call.name()?, call.parameters(["after", "limit", "owner"])?);
+    call.mean_owner(&owner)?;
+    let (after, limit) = page(after, &limit)?;
+    call.blocking(move |broker| {
+        reply::page("attempts", broker.attempts(&name, after.as_deref(), limit)?)
+    })
+    .await
+}
+
+pub(super) async fn resend(mut call: Call) -> Reply {
+    let name = call.name()?;
+    let ids = call.fields(|mut fields| {
+        let ids: Option<Vec<String>> = fields.take("ids", "a list of events' ids")?;
+        fields.finish().map(|()| ids)
+    });
+    let ids = ids.await?;
+    call.blocking(move |broker| {
+        reply::object(Object::new().with("count", broker.resend(&name, ids.as_deref())?))
+    })
+    .await
+}
+
 pub(super) async fn why(mut call: Call) -> Reply {
     let (name, [id, key, owner]) = (call.name()?, call.parameters(["id", "key", "owner"])?);
     call.mean_owner(&owner)?;
@@ -152,6 +164,7 @@ pub(super) async fn why(mut call: Call) -> Reply {
             .with_some("at", verdict.at.as_ref())
             .with_some("explanation", verdict.explanation.as_ref().map(Explained::from))
             .with_some("keys", Some(&verdict.keys).filter(|keys| !keys.is_empty()))
+            .with_some("failures", Some(&verdict.failures).filter(|all| !all.is_empty()))
             .with_event("event", verdict.event.iter(&[0]).next());
         reply::object(answer)
     })

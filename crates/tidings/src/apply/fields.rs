@@ -11,6 +11,20 @@ use tidings_event::topic;
 use tidings_filter::Dialect;
 use tidings_store::Priority;
 
+/// A subscription's fields whose values are no single texts.
+pub const COMPOUND: [&str; 10] = [
+    "headers",
+    "pick",
+    "retry",
+    "concurrency",
+    "batch",
+    "dedupe",
+    "throttle",
+    "latest",
+    "digest",
+    "quiet",
+];
+
 pub fn check_name(kind: Kind, name: &str) -> Result<(), String> {
     let is_one_level = topic::check(name).is_ok() && !name.contains('/');
     match (kind, name) {
@@ -60,7 +74,7 @@ pub fn checked(key: &str, text: &str, dialect: Option<&str>) -> anyhow::Result<V
             Ok(count) => return Ok(count.into()),
             _ => bail!("`max_keys` must be a whole number"),
         },
-        "to" => SubscriptionFields { to: Some(text.into()), ..Default::default() }.check()?,
+        "to" => check_together(&Fields::from_iter([(key.into(), text.into())]))?,
         "dead_letter" => topic::check(text)?,
         "key" => ensure!(
             SubscriptionFields::is_key(text),
@@ -92,7 +106,26 @@ pub fn checked_right(entry: &Entry) -> Result<Value, String> {
 
 /// Refuses a subscription whose fields are each right, and don't go together.
 pub fn check_together(fields: &Fields) -> anyhow::Result<()> {
-    Ok(serde_json::from_value::<SubscriptionFields>(fields.clone().into())?.check()?)
+    let fields: SubscriptionFields = serde_json::from_value(fields.clone().into())?;
+    Ok(fields.check().and(tidings_notifiers::check(&fields))?)
+}
+
+/// One of [`COMPOUND`], as it is sent.
+pub fn checked_compound(entry: &Entry) -> Result<Value, String> {
+    let value = match &*entry.key {
+        "pick" | "retry" => entry.texts()?.into(),
+        _ => entry.json(),
+    };
+    let read = serde_json::from_value::<SubscriptionFields>(json!({&entry.key: value}));
+    read.map(|_| value).map_err(|fault| format!("`{}` is wrong: {fault}", entry.key))
+}
+
+/// A subscription's fields with their secrets as the server shows them.
+pub fn masked(fields: &Fields) -> Fields {
+    let read = serde_json::from_value(fields.clone().into()).map(SubscriptionFields::masked);
+    read.and_then(serde_json::to_value)
+        .and_then(serde_json::from_value)
+        .unwrap_or_else(|_| fields.clone())
 }
 
 /// A subscription's field that is left out means this.

@@ -4,7 +4,7 @@ use super::fields;
 use super::kind::{Fields, Kind};
 use crate::toml_file::{Entry, TomlFile, Value};
 use std::collections::HashMap;
-use tidings_broker::{SubscriptionFields, trim_prefix};
+use tidings_broker::trim_prefix;
 
 /// One role, template, class, channel or subscription of a file.
 #[derive(Debug)]
@@ -97,14 +97,13 @@ fn field(kind: Kind, entry: &Entry, dialect: Option<&str>) -> Result<serde_json:
         match (key, &entry.value) {
             ("resolved", Value::Boolean(_)) | ("expect", Value::Array(_)) => Ok(entry.json()),
             _ if kind == Kind::Role && key != "description" => fields::checked_right(entry),
+            _ if fields::COMPOUND.contains(&key) => fields::checked_compound(entry),
             ("resolved", _) => Err("`resolved` is true or false, with no quotes".into()),
             ("expect", _) => {
                 Err(r#"`expect` is a list of keys, such as ["backup", "report"]"#.into())
             }
             _ => fields::checked(key, entry.scalar()?, dialect).map_err(|fault| fault.to_string()),
         }
-    } else if kind == Kind::Subscription && SubscriptionFields::LACKING.contains(&key) {
-        Err(format!("`{key}` is not in this version; remove it"))
     } else if let Value::Table(_) = entry.value {
         let section = kind.section();
         Err(format!(

@@ -48,7 +48,8 @@ pub fn steps(
     let (mut steps, mut faults) = (Vec::new(), Vec::new());
     for item in in_order(items) {
         let outcome = match item.kind {
-            Kind::Role | Kind::Class | Kind::Subscription => Ok(item.fields.clone()),
+            Kind::Role | Kind::Class => Ok(item.fields.clone()),
+            Kind::Subscription => Ok(fields::masked(&item.fields)),
             Kind::Template | Kind::Channel => match templates.get(template_of(item)) {
                 Some(template) => with_template(item, template),
                 None => Err(no_template(template_of(item), &wanted, present)),

@@ -2,6 +2,7 @@
 
 mod greeting;
 mod security;
+mod sending;
 mod settings;
 
 pub use settings::{Args, DEFAULT_DATA};
@@ -13,6 +14,7 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 use tidings_broker::{Broker, Options};
+use tidings_gateways::http::Outside;
 use tidings_gateways::http::origin::ANY_ORIGIN;
 use tidings_store::EmbeddedStore;
 use tidings_wire::jwt::Verifier;
@@ -21,6 +23,8 @@ use tokio::task::block_in_place;
 
 /// How long connections get to finish once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
+/// Before that, how long webhooks and mail that are on their way get. The rest are sent again later.
+const SENDING_GRACE: Duration = Duration::from_secs(2);
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = Settings::of(args)?;
@@ -61,6 +65,11 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     listener.timeouts = security.timeouts;
     let mut options = Options { access: security.policy.clone(), ..settings.broker.clone() };
     options.access.needs_sign_in |= !listener.is_local();
+    let notifiers = settings.sending.start(&listener, security.sites.hosts.first(), &tasks)?;
+    let outside =
+        Outside { door: notifiers.door.clone(), public_url: settings.sending.public_url.clone() };
+    let senders = notifiers.tasks.clone();
+    options.courier = Some(Arc::new(notifiers));
     let store = Arc::new(block_in_place(|| EmbeddedStore::open(&settings.data))?);
     let torn_tail = store.torn_tail().cloned();
     let broker = block_in_place(|| Broker::start(store, options))
@@ -81,6 +90,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         broker.clone(),
         verifier,
         security.sites.clone(),
+        outside,
         &tasks,
     );
     if let Some(torn_tail) = torn_tail {
@@ -89,6 +99,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
 
     let signal = told_to_stop.await;
     tracing::info!(signal, "stopping");
+    broker.stop_sending();
+    senders.stop(SENDING_GRACE).await;
     block_in_place(|| broker.close());
     let connections = tasks.stop(GRACE).await;
     if let Err(fault) = block_in_place(|| broker.stop()) {

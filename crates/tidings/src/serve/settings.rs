@@ -1,6 +1,7 @@
 //! A server's settings. Flags and variables come before the file, and the file before the defaults.
 
 use super::security::{self, Security};
+use super::sending::{self, Sending};
 use crate::toml_file::{Entry, TomlFile};
 use clap::ValueEnum;
 use std::path::{Path, PathBuf};
@@ -44,6 +45,8 @@ pub struct Args {
     log_level: Option<LevelFilter>,
     #[command(flatten)]
     security: security::Flags,
+    #[command(flatten)]
+    sending: Sending,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -60,6 +63,7 @@ pub struct Settings {
     pub log_level: LevelFilter,
     pub broker: Options,
     pub security: Security,
+    pub sending: Sending,
 }
 
 impl Settings {
@@ -71,6 +75,7 @@ impl Settings {
             log_level: LevelFilter::INFO,
             broker: Options::default(),
             security: Security::default(),
+            sending: Sending::default(),
         };
         if let Some(path) = &args.config {
             let (file, folder) = (TomlFile::read(path)?, path.parent().unwrap_or(Path::new("")));
@@ -89,6 +94,7 @@ impl Settings {
             log_level: args.log_level.unwrap_or(base.log_level),
             broker: Options { name: args.name.unwrap_or(base.broker.name), ..base.broker },
             security: base.security.with(args.security)?,
+            sending: base.sending.with(args.sending),
         })
     }
 
@@ -119,10 +125,11 @@ impl Settings {
             }
             ("idempotency_memory", text) => self.broker.key_bytes = size(text?)?,
             ("volatile_memory", text) => self.broker.volatile_bytes = size(text?)?,
+            _ if sending::KEYS.contains(&key) => self.sending.set(entry)?,
             ("roles" | "templates" | "classes" | "channels" | "subscriptions", _) => {
                 return Err(format!("`{key}` are not settings; give them to `tidings apply`"));
             }
-            _ => return Err(entry.unknown(&[&KEYS[..], &security::KEYS].concat())),
+            _ => return Err(entry.unknown(&[&KEYS[..], &security::KEYS, &sending::KEYS].concat())),
         }
         Ok(())
     }

@@ -78,7 +78,7 @@ fn a_fault_anywhere_has_its_line_and_changes_nothing() {
         ("[templates.volatile]", 2, "built in"),
         ("[subscriptions.'a/b']", 2, "can't name"),
         ("[subscriptions.s]\nwhere = 'a ='", 3, "^"),
-        ("[subscriptions.s]\nsecret = 'x'", 3, "not in this version"),
+        ("[subscriptions.s]\ndigest = { each = '1h' }", 3, "unknown field `each`"),
         ("[subscriptions.s]\nmax_deliveries = 0", 3, "at least 1"),
         ("[subscriptions.s]\nfrom = 'state'", 3, "`state`"),
         ("[subscriptions.s]\nkey = 'a b'", 3, "one field"),

@@ -30,7 +30,7 @@ fn a_bad_field_is_refused_with_its_cause() {
     for (line, cause) in [
         ("subscriptions add s --where n>", "^"),
         ("subscriptions add s --ack-timeout soon", "`ack_timeout`"),
-        ("subscriptions add s --to mailto:x", "must be a topic"),
+        ("subscriptions add s --to mailto:x", "--smtp"),
         ("subscriptions add a/b", "`/`"),
         ("channels add a --template volatile --retention 1d", "volatile"),
         ("channels add a/*", "wildcard"),

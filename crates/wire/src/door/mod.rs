@@ -1,0 +1,251 @@
+//! The one door out: every request that a client can have the server make.
+//!
+//! There is one parser of URLs. A name is resolved once for a connection, and exactly the addresses
+//! that were checked are dialled. Each redirect is checked again. No proxy is ever used, since that
+//! would resolve the name itself.
+
+mod address;
+mod connection;
+#[cfg(test)]
+mod tests;
+
+pub use address::Allowed;
+pub use url::Url;
+
+use crate::Tasks;
+use bytes::Bytes;
+use connection::{Connection, IDLE_TIME, Pool};
+use http_body_util::Full;
+use hyper::header::{HOST, HeaderValue, LOCATION, USER_AGENT};
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+use url::{Host, Position};
+
+const URL_BYTES_MAX: usize = 8192;
+const REDIRECTS_MAX: usize = 5;
+/// Each takes a thread.
+const LOOKUPS_MAX: usize = 128;
+const AGENT: &str = concat!("tidings/", env!("CARGO_PKG_VERSION"));
+
+type Resolve = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Door(Arc<Inner>);
+
+struct Inner {
+    allowed: Allowed,
+    pool: Pool,
+    /// This blocks.
+    resolve: Box<Resolve>,
+    lookups: Arc<Semaphore>,
+}
+
+impl std::fmt::Debug for Door {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Door").field(&self.0.allowed).finish()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Barred(String),
+}
+
+/// A URL, and on whose behalf it is reached.
+#[derive(Clone)]
+pub struct Target {
+    pub url: Url,
+    is_trusted: bool,
+    path: Uri,
+    authority: HeaderValue,
+    /// Requests share connections if this is the same. The operator's are never anybody else's.
+    pool: Arc<str>,
+}
+
+/// How much of an answer's body is read, and for how long.
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    pub bytes: usize,
+    pub time: Duration,
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// The body ended within the patience.
+    pub is_whole: bool,
+}
+
+/// Refuses a URL that no server would send to. The fault doesn't repeat it, since it may hold a secret.
+pub fn parse(text: &str) -> Result<Url, Unfit> {
+    let refuse = |cause: &str| Err(Unfit::Malformed(format!("the URL {cause}")));
+    match Url::parse(text) {
+        _ if text.len() > URL_BYTES_MAX => {
+            refuse(&format!("is over the limit of {URL_BYTES_MAX} bytes"))
+        }
+        _ if text.trim().contains(char::is_control) => refuse("has a control character"),
+        Err(fault) => refuse(&format!("is wrong: {fault}")),
+        Ok(url) if !["http", "https"].contains(&url.scheme()) => {
+            refuse("must start with http:// or https://")
+        }
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            refuse("has a name or a password; send an `Authorization` header instead")
+        }
+        Ok(url) => Ok(url),
+    }
+}
+
+impl Target {
+    fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    /// Those of a host that needn't be looked up.
+    fn known_addresses(&self) -> Option<Vec<IpAddr>> {
+        match self.url.host()? {
+            Host::Ipv4(address) => Some(vec![address.into()]),
+            Host::Ipv6(address) => Some(vec![address.into()]),
+            Host::Domain(name) => (name.trim_end_matches('.').rsplit('.').next()
+                == Some("localhost"))
+            .then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        }
+    }
+}
+
+impl Door {
+    pub fn open(allowed: Allowed, tasks: &Tasks) -> Self {
+        let resolve = |name: &str| Ok((name, 0).to_socket_addrs()?.map(|it| it.ip()).collect());
+        let door = Self::resolving(allowed, Box::new(resolve));
+        let own = door.clone();
+        tasks.spawn_until_stopping(async move {
+            loop {
+                tokio::time::sleep(IDLE_TIME / 4).await;
+                own.0.pool.close_old();
+            }
+        });
+        door
+    }
+
+    fn resolving(allowed: Allowed, resolve: Box<Resolve>) -> Self {
+        let lookups = Arc::new(Semaphore::new(LOOKUPS_MAX));
+        Self(Arc::new(Inner { allowed, pool: Pool::default(), resolve, lookups }))
+    }
+
+    /// Refuses what can be refused without looking a name up. `is_trusted` is for the operator.
+    pub fn target(&self, text: &str, is_trusted: bool) -> Result<Target, Unfit> {
+        let url = parse(text)?;
+        let malformed = |fault: &dyn ToString| {
+            Unfit::Malformed(format!("the URL is wrong: {}", fault.to_string()))
+        };
+        let target = Target {
+            path: url[Position::BeforePath..Position::AfterQuery]
+                .parse()
+                .map_err(|it| malformed(&it))?,
+            authority: url[Position::BeforeHost..Position::AfterPort]
+                .parse()
+                .map_err(|it| malformed(&it))?,
+            pool: format!("{is_trusted} {}", &url[..Position::AfterPort]).into(),
+            url,
+            is_trusted,
+        };
+        target
+            .known_addresses()
+            .map(|all| self.permitted(&target, all))
+            .transpose()
+            .map_err(Unfit::Barred)?;
+        Ok(target)
+    }
+
+    /// Those that may be dialled, if there are any.
+    fn permitted(&self, target: &Target, all: Vec<IpAddr>) -> Result<Vec<SocketAddr>, String> {
+        let (port, mut refusal) = (target.url.port_or_known_default().unwrap_or_default(), None);
+        let passes = |address: &IpAddr| {
+            let fault = self.0.allowed.check(*address, target.is_trusted).err();
+            fault.map(|fault| refusal.get_or_insert(fault)).is_none()
+        };
+        let left: Vec<_> = all
+            .into_iter()
+            .filter(passes)
+            .map(|it| SocketAddr::new(it.to_canonical(), port))
+            .collect();
+        match refusal.filter(|_| left.is_empty()) {
+            Some(refusal) => Err(format!("{} {refusal}", target.host())),
+            None => Ok(left),
+        }
+    }
+
+    async fn look_up(&self, target: &Target) -> Result<Vec<IpAddr>, String> {
+        if let Some(known) = target.known_addresses() {
+            return Ok(known);
+        }
+        let (inner, name) = (Arc::clone(&self.0), target.host().to_owned());
+        let turn = Arc::clone(&inner.lookups).acquire_owned().await;
+        let found =
+            tokio::task::spawn_blocking(move || ((inner.resolve)(&name), drop(turn)).0).await;
+        found
+            .map_err(io::Error::from)
+            .flatten()
+            .map_err(|it| format!("can't find {}: {it}", target.host()))
+    }
+
+    /// Makes one request, which must be safe to repeat. The caller sets the limit on its time.
+    pub async fn send(
+        &self,
+        target: &Target,
+        (method, mut headers, body): (Method, HeaderMap, Bytes),
+        patience: Patience,
+    ) -> Result<Answer, String> {
+        headers.insert(HOST, target.authority.clone());
+        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
+        let request = |headers| {
+            let mut request = Request::new(Full::new(body.clone()));
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), target.path.clone());
+            *request.headers_mut() = headers;
+            request
+        };
+        // The other end may have closed it meanwhile, which is no failure of this request.
+        if let Some(mut used) = self.0.pool.take(target)
+            && let Ok(answer) = used.exchange(request(headers.clone()), patience).await
+        {
+            self.0.pool.put(target, used);
+            return Ok(answer);
+        }
+        // Boxed, so that the many requests that find a connection are small.
+        let opened = Box::pin(async {
+            Connection::open(target, &self.permitted(target, self.look_up(target).await?)?).await
+        });
+        let mut new = opened.await?;
+        let answer = new.exchange(request(headers), patience).await?;
+        self.0.pool.put(target, new);
+        Ok(answer)
+    }
+
+    /// A `GET` that follows redirects.
+    pub async fn get(&self, mut target: Target, patience: Patience) -> Result<Answer, String> {
+        for _ in 0..=REDIRECTS_MAX {
+            let answer =
+                self.send(&target, (Method::GET, HeaderMap::new(), Bytes::new()), patience).await?;
+            let is_redirect = matches!(answer.status.as_u16(), 301..=303 | 307 | 308);
+            let Some(location) = answer.headers.get(LOCATION).filter(|_| is_redirect) else {
+                return Ok(answer);
+            };
+            let refused = |cause: &dyn ToString| {
+                format!("a redirect was not followed: {}", cause.to_string())
+            };
+            let next = target.url.join(&String::from_utf8_lossy(location.as_bytes()));
+            let next = next.map_err(|it| refused(&it))?;
+            target = self.target(next.as_str(), target.is_trusted).map_err(|it| refused(&it))?;
+        }
+        Err(format!("there were more than the limit of {REDIRECTS_MAX} redirects"))
+    }
+}

@@ -1,0 +1,1 @@
+"""Subscriptions that send: webhooks, mail, and the WebSub hub."""
