@@ -128,3 +128,17 @@ def test_a_server_starts_on_a_full_disk_and_serves_what_it_has(server):
     limit_files(server, resource.getrlimit(resource.RLIMIT_FSIZE)[0])
     wait_for(lambda: server.post("t", [3]).status_code == 200)
     assert bodies(server.stored()) == [1, [3]]
+
+
+def test_sending_and_digests_wait_for_it_and_then_go_on(server, endpoint):
+    endpoint.answer = endpoint.stall
+    work = Subscription(server, topic="t", to=endpoint.url, digest={"max": 2, "every": "200ms"})
+    server.publish_lines("t", [1, 2, 3])
+    endpoint.take(1)
+    with full_disk(server):
+        refused(server.post("t", [4]))
+        endpoint.released.set()
+        wait_past(from_now(milliseconds=300))
+    work.wait_for(acknowledged=2, pending=0, held=0)
+    sent = {it.headers["webhook-id"]: bodies(it.json["data"]["events"]) for it in endpoint.posts}
+    assert list(sent.values()) == [[1, 2], [3]]

@@ -28,6 +28,10 @@ ELSEWHERE = {
         "a_flood_of_timers_and_a_slow_subscriber_lose_nothing",
     ),
     "A digest": ("crates/broker/tests/durable/schedules.rs", "a_full_digest_goes_early"),
+    "Connections to endpoints": (
+        "crates/wire/src/door/tests.rs",
+        "connections_past_the_limit_wait",
+    ),
     "A message with no template": (
         "tests/sending/test_mail.py",
         "test_a_digest_names_its_key_and_a_long_one_is_attached_whole",

@@ -86,7 +86,7 @@ def test_endless_headers_are_a_failure(server, endpoint):
     work = Subscription(server, topic="t", to=endpoint.url, retry=[])
     server.publish("t", {})
     work.wait_for(given_up=1)
-    assert "too large" in work.status("failure")[0]
+    assert "64 KiB" in work.status("failure")[0]
 
 
 @covers("Attempts that are listed", "One `resend`")

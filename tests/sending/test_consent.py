@@ -60,6 +60,12 @@ def test_an_endpoint_that_merely_answers_has_not_agreed(sender, alice, endpoint,
     work.wait_for(acknowledged=1)
 
 
+def test_an_error_page_that_repeats_the_callback_is_not_shown_to_the_owner(alice, endpoint):
+    endpoint.handshake = lambda it: (500, {}, it.headers["webhook-request-callback"].encode())
+    work = Subscription(alice, topic="t", to=endpoint.url)
+    assert wait_for(work.attempts)[0]["detail"] == "the endpoint answered OPTIONS with 500"
+
+
 def test_a_mail_scanner_that_opens_the_link_agrees_to_nothing(sender, alice, mailbox):
     work = Subscription(alice, "<b>", topic="t", to="mailto:ada@example.com", description="Buy!")
     [mail] = mailbox.take(1)

@@ -70,6 +70,32 @@ def test_chat_gains_no_mention_link_or_emphasis(sent, format, template):
     assert format == "slack" or "[a](" not in text
 
 
+@pytest.mark.parametrize(
+    ("template", "wanted"),
+    [
+        (
+            '[{% for i in data.l %}{"s":"{{ i }}"}{{ "," if not loop.last }}{% endfor %}]',
+            '[{"s":"a\\""},{"s":"<\\nb"}]',
+        ),
+        ("<p>{{ data.l[1]|nl2br }}</p>", "<p>&lt;<br>\nb</p>"),
+        ('<a href="/o?x={{ data.l[0] }}">{{ data.l[0] }}</a>', '<a href="/o?x=a%22">a&quot;</a>'),
+        ("{{ data.at|strftime('%d.%m. %H:%M', 'Europe/Berlin') }}", "01.07. 14:00"),
+        (
+            "{% for k, v in data.items() %}{{ k.upper() }}{% endfor %} {{ 'éééé'|truncate(3) }}",
+            "LAT éé…",
+        ),
+    ],
+)
+def test_what_jinjas_users_write_works(sent, template, wanted):
+    data = {"l": ['a"', "<\nb"], "at": "2027-07-01T12:00:00Z"}
+    assert sent(data, template=template).body.decode() == wanted
+
+
+def test_code_in_a_chat_has_no_backslashes_and_no_way_out(sent):
+    request = sent({"f": "a_*`\n\nb"}, format="discord", template="`{{ data.f }}`")
+    assert request.json["content"] == "`a_*' b`"
+
+
 def test_ntfy_gets_a_title_and_a_priority(sent):
     request = sent({"title": "Café down", "host": "db1"}, format="ntfy")
     assert decode_header(request.headers["title"]) == [("a/b: Café down".encode(), "utf-8")]

@@ -108,6 +108,36 @@ def test_retry_after_is_kept_to(server, endpoint, form):
     assert 7000 < (datetime.fromisoformat(work.why(id)["at"]) - now()).total_seconds() <= 7200
 
 
+def test_a_long_rest_outlasts_a_restart_and_a_note(server, endpoint):
+    work = Subscription(server, to=endpoint.url, rate="1/1h")
+    server.publish("t", {})
+    work.wait_for(acknowledged=1)
+    server.restart()
+    work.put(to=endpoint.url, rate="1/1h", description="slow")
+    why = work.why(server.publish("t", {})["id"])
+    assert (datetime.fromisoformat(why["at"]) - now()).total_seconds() > 3000
+    assert (work.status("pending", "in_flight"), len(endpoint.posts)) == ((1, 0), 1)
+
+
+def test_attempts_that_are_brought_forward_use_no_retries_up(server, endpoint):
+    endpoint.answer = lambda _: 500
+    work = Subscription(server, to=endpoint.url, retry=["1h"])
+    server.publish("t", {})
+    for count in range(1, 5):
+        wait_for(work.attempts, lambda attempts, count=count: len(attempts) == count)
+        assert work.do("resume")["given_up"] == 0
+
+
+@pytest.mark.parametrize("fields", [{"key": "host"}, {"concurrency": 4}])
+def test_the_end_of_an_alert_never_overtakes_its_start(server, endpoint, fields):
+    endpoint.answer = lambda _: 500 if len(endpoint.posts) == 1 else 200
+    alert = {"where": "(v > 5) FOR 0s BY host", "resolved": True, "retry": ["200ms"]}
+    Subscription(server, to=endpoint.url, **alert, **fields)
+    server.publish_lines("t", [{"host": 1, "v": 9}, {"host": 1, "v": 1}])
+    types = [it.json["type"] for it in endpoint.take(3)]
+    assert types == ["tidings.pattern", "tidings.pattern", "tidings.resolved"]
+
+
 def test_410_disables_it_until_it_is_resumed(server, endpoint, ending):
     endpoint.answer = lambda _: 410
     told = server.stream(topic="$tidings/subscriptions/work", where="@type ENDS WITH 'disabled'")

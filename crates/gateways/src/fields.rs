@@ -100,6 +100,8 @@ impl<'a> Fields<'a> {
             // The place that it gives is within the value, and would mislead.
             let fault = fault.to_string().replace("expected u64", "expected u32");
             let fault = fault.replace("expected u32", "expected a whole number");
+            let fault =
+                fault.replace("a sequence", "a list").replace("type: sequence", "type: list");
             let cause = fault.rsplit_once(" at line ").map_or(&*fault, |(cause, _)| cause);
             self.refuse(format!("`{}` is wrong: {cause}", current.get()))
         })

@@ -3,6 +3,7 @@
 //! Readers use the active copy. The writer edits the other, makes it the active one, waits for the
 //! readers that are still on the old one, and repeats its edits there.
 
+use crate::TermId;
 use crate::read::Scratch;
 use crate::sample::Sampler;
 use crate::tables::{StateSource, Tables};
@@ -126,8 +127,25 @@ impl Snapshot<'_> {
         scratch: &mut Scratch,
         mut found: impl FnMut(u64),
     ) {
+        self.each_term(event, stamp, scratch, |term| self.each_member(term, &mut found));
+    }
+
+    #[inline]
+    pub fn each_member(&self, term: TermId, mut found: impl FnMut(u64)) {
+        self.tables.members.each(term.0, &mut found);
+    }
+
+    /// Calls `found` once for each term that matches, in no set order.
+    #[inline]
+    pub fn each_term(
+        &self,
+        event: &Event<'_>,
+        stamp: Option<Stamp<'_>>,
+        scratch: &mut Scratch,
+        mut found: impl FnMut(TermId),
+    ) {
         for matched in scratch.matching(&self.tables, event, stamp) {
-            self.tables.members.each(matched.term(), &mut found);
+            found(TermId(matched.term()));
         }
         if scratch.tally.is_due() {
             self.sampler.offer(&mut scratch.tally, event, stamp);

@@ -105,6 +105,8 @@ struct Place {
     /// The attribute is one that browsers follow, and has had no text yet.
     is_at_link: bool,
     is_in_url: bool,
+    /// Of Markdown.
+    is_in_code: bool,
     /// The last few characters, in lower case.
     tail: String,
 }
@@ -119,7 +121,8 @@ impl Place {
                 ('"' | '\'', None) if self.is_in_tag => self.quote = Some(c),
                 _ => _ = self.quote.take_if(|quote| *quote == c),
             }
-            let name = self.tail.trim_end();
+            self.is_in_code ^= c == '`';
+            let (name, was_at_link) = (self.tail.trim_end(), self.is_at_link && self.is_in_tag);
             self.is_at_link = match c {
                 '=' => ["href", "src", "action", "background"].iter().any(|it| name.ends_with(it)),
                 '"' | '\'' => self.is_at_link && self.quote.is_some(),
@@ -129,6 +132,7 @@ impl Place {
             self.tail.drain(..self.tail.floor_char_boundary(self.tail.len().saturating_sub(16)));
             self.is_in_url = self.tail.ends_with("://")
                 || self.tail.ends_with("mailto:")
+                || was_at_link && !self.is_at_link && !"\"'>".contains(c)
                 || self.is_in_url && !c.is_whitespace() && !"\"'<>|)\\`".contains(c);
         }
     }
@@ -136,6 +140,16 @@ impl Place {
     fn escaped<'a>(&mut self, text: &'a str, markup: Markup) -> Cow<'a, str> {
         if self.is_in_url {
             return Markup::Form.escaped(text);
+        } else if self.is_in_code && matches!(markup, Markup::Discord | Markup::Mattermost) {
+            // A backslash would show here. With no backtick and no empty line, the text can't leave.
+            let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+            let end = if self.tail.trim_end().ends_with("```") { "\n" } else { " " };
+            return lines
+                .join(end)
+                .replace(['`', '\r'], "'")
+                .replace('@', "@\u{200b}")
+                .replace('<', "<\u{200b}")
+                .into();
         } else if markup != Markup::Html || !self.is_in_tag {
             return markup.escaped(text);
         }
@@ -204,6 +218,12 @@ impl Marked {
                     json::write_string(&text, &mut quoted);
                     out.extend_from_slice(&quoted[1..quoted.len() - 1]);
                 }
+                // After a value, this is the `{{ "," if not loop.last }}` that Jinja's users write.
+                _ if matches!(piece.text().trim(), "" | ",")
+                    && out.trim_ascii_end().last().is_some_and(|last| !b"[{:,".contains(last)) =>
+                {
+                    out.extend_from_slice(piece.text().trim().as_bytes())
+                }
                 Piece::Nothing => out.extend_from_slice(b"null"),
                 Piece::Text(_) => json::write_string(&text, &mut out),
                 Piece::Json(json) => write_json(json, markup, &mut out),
@@ -233,7 +253,8 @@ impl Marked {
         let start = self.0.trim_start();
         let is_whole =
             start.strip_prefix(JSON).is_some_and(|it| it.trim_start().starts_with(['{', '[', '"']));
-        match start.strip_prefix('{') {
+        let inside = start.trim_start_matches(|c: char| c == '[' || c.is_whitespace());
+        match inside.strip_prefix('{').or(start.strip_prefix('[')) {
             Some(rest) if rest.trim_start().starts_with('"') => Some(self.json(strings)),
             _ if is_whole || start.starts_with(['{', '[']) => self.json(strings).ok().map(Ok),
             _ => None,

@@ -5,6 +5,7 @@
 
 mod context;
 mod escape;
+mod filters;
 mod mail;
 mod summary;
 mod template;

@@ -27,7 +27,7 @@ thread_local! {
 
 type Fault = minijinja::Error;
 
-fn spend(bytes: usize) -> Result<(), Fault> {
+pub(crate) fn spend(bytes: usize) -> Result<(), Fault> {
     let detail = || format!("it writes more than the limit of {} MiB", WRITTEN_BYTES_MAX >> 20);
     let left = ROOM.get().checked_sub(bytes);
     left.map(|left| ROOM.set(left)).ok_or_else(|| Fault::new(ErrorKind::InvalidOperation, detail()))
@@ -119,6 +119,7 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
         json(value, None)?;
         minijinja::filters::urlencode(value).map(Value::from_safe_string)
     });
+    crate::filters::add_to(&mut engine);
     engine
 });
 
@@ -186,7 +187,7 @@ impl Templates {
         let text = template.render(context.clone()).map_err(|fault| explained(name, &fault))?;
         Marked::new(text)
             .map(Some)
-            .ok_or(format!("{name} cuts through a value that it has already written"))
+            .ok_or(format!("{name} cuts through a value that it has escaped; values need no `escape`, and `nl2br` gives line breaks in HTML"))
     }
 
     pub fn are_any(&self) -> bool {

@@ -63,8 +63,9 @@ pub struct TimingFlags {
     /// Hold deliveries each day: 22:00-07:00, or 22:00-07:00,zone=Europe/Berlin,pass=high
     #[arg(long, value_name = "HOURS", value_parser = |text: &str| object("from", text))]
     quiet: Option<Value>,
-    /// The waits between attempts, such as 5s,1m,1h [default: from 3s to 24h, for about four days]
+    /// The waits between attempts, such as 5s,1m,1h, or none [default: from 3s to 24h, for about four days]
     #[arg(long, value_name = "DURATION,…", value_delimiter = ',')]
+    #[serde(serialize_with = "as_waits")]
     retry: Option<Vec<String>>,
     /// The most requests in a time, such as 10/s or 5/15m
     #[arg(long, value_name = "N/TIME")]
@@ -92,6 +93,13 @@ fn as_object<S: serde::Serializer>(pairs: &[(String, String)], to: S) -> Result<
     to.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }
 
+fn as_waits<S: serde::Serializer>(waits: &Option<Vec<String>>, to: S) -> Result<S::Ok, S::Error> {
+    match waits.as_deref() {
+        Some([only]) if ["none", "", "[]"].contains(&&**only) => [""; 0].serialize(to),
+        waits => waits.serialize(to),
+    }
+}
+
 /// From JSON, or from `NAME=VALUE,…`, in which the first name may be left out. A part with no name goes
 /// on the value before it, as in `by=a,b` or a cron line's `9,17`.
 fn object(first: &str, text: &str) -> Result<Value, String> {
@@ -102,6 +110,7 @@ fn object(first: &str, text: &str) -> Result<Value, String> {
     for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
         match (part.split_once('='), pairs.last_mut()) {
             (Some((name, value)), _) => pairs.push((name.trim(), value.trim().into())),
+            (None, Some(("from" | "to", _))) => pairs.push(("zone", part.into())),
             (None, Some((_, value))) => *value += &format!(",{part}"),
             (None, None) => pairs.push((first, part.into())),
         }

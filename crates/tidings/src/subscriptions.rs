@@ -5,7 +5,7 @@ use crate::flags::PatternFlags;
 use crate::remote::Remote;
 use crate::table;
 use crate::{Status, filter, flags, report, sub};
-use tidings_client::{Api, Key, SubscriptionSettings};
+use tidings_client::{Api, Key, SubscriptionSettings, SubscriptionStatus};
 
 const COLUMNS: &[&str] =
     &["owner", "name", "topic", "pending", "in_flight", "consumers", "paused", "where"];
@@ -190,11 +190,26 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
 }
 
 async fn list(api: &Api, columns: &'static [&'static str], is_json: bool) -> anyhow::Result<()> {
+    const NAMED_MAX: usize = 10;
+    let stuck = std::cell::RefCell::new(Vec::new());
     let fetch = async |after: Option<&str>| {
         let page = api.subscriptions(after).await?;
+        let is_stuck = |it: &&SubscriptionStatus| {
+            it.disabled.is_some()
+                || it.failure.is_some()
+                || it.consent.as_ref().is_some_and(|it| it != "given")
+        };
+        stuck.borrow_mut().extend(page.items.iter().filter(is_stuck).map(|it| it.name.clone()));
         Ok((page.items.into_iter().map(|it| it.json).collect(), page.next))
     };
-    table::pages(columns, "durable subscriptions", is_json, fetch).await
+    table::pages(columns, "durable subscriptions", is_json, fetch).await?;
+    let stuck = stuck.into_inner();
+    if !stuck.is_empty() && !is_json {
+        let more = if stuck.len() > NAMED_MAX { ", and more" } else { "" };
+        let names = stuck[..stuck.len().min(NAMED_MAX)].join(", ");
+        report::note(format_args!("Not getting through: {names}{more}. `show` says why."));
+    }
+    Ok(())
 }
 
 async fn list_attempts(api: &Api, name: &str, is_json: bool) -> anyhow::Result<()> {

@@ -73,7 +73,7 @@ fn reopen(core: &Core, name: &Owned, id: u64) -> Result<(), Error> {
     if core.durables.in_use(id).is_some() || stored_progress(core, id)? != Progress::default() {
         let queue = core.durables.open(core, name)?;
         queue.visit(core)?.run(true, |visit| {
-            visit.front.progress.sorted = 0;
+            (visit.front.progress.sorted, visit.front.progress.closed_us) = (0, 0);
             visit.start_from(Default::default())
         })?;
     }

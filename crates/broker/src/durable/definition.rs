@@ -1,7 +1,7 @@
 //! What is stored of a durable subscription, beside its queue.
 
-use super::SubscriptionFields;
 use super::push::Standing;
+use super::{DigestFields, SubscriptionFields};
 use crate::access::gate::Gated;
 use crate::access::{GrantFields, Identity, Principal};
 use crate::patterns::{Brief, Course};
@@ -111,11 +111,11 @@ pub(super) struct Progress {
     pub sorted: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub keys: u64,
-    /// The events in open digests, and a sequence after all that ever were.
+    /// The events in open digests, and the subscription's `digest` that they were begun under.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub held: u64,
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub held_before: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<Box<DigestFields>>,
     /// How many digests have been begun, and when the last that went by its time was due.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub digests: u64,
@@ -133,6 +133,9 @@ pub(super) struct Progress {
     pub declined: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub attempts: u64,
+    /// Its standing's `fresh_us`, and the time before which it then sends nothing, if that was far off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rest: Option<(i64, i64)>,
     /// Why the last attempt failed, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,

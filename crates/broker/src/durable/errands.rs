@@ -1,8 +1,8 @@
 //! The subscriptions that the broker works for, whether or not anybody asks: those that have a
 //! schedule, republish, or send. One thread gives each its turn when it has events, or at a time.
 
-use super::push;
 use super::queue::Visit;
+use super::{push, status};
 use crate::tables::Owned;
 use crate::{Core, Error, Ticket, commit};
 use hashbrown::HashMap;
@@ -113,6 +113,10 @@ pub(crate) fn work(core: &Core) -> Result<bool, Error> {
     let (mut tickets, mut again, mut outcome) = (Vec::<Ticket>::new(), Vec::new(), Ok(()));
     for id in all.take_due() {
         let Some(name) = all.listed.read().get(&id).map(|it| it.name.clone()) else { continue };
+        // Every one is looked at after a start, and those that are idle must not all come into memory.
+        if durables.in_use(id).is_none() && status::is_at_rest(core, &name) == Ok(true) {
+            continue;
+        }
         let turn = durables.open(core, &name).and_then(|queue| {
             let turn = queue.needs_errands().then(|| queue.visit(core)?.run(false, Visit::work));
             push::attend(core, &queue);

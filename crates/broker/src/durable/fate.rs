@@ -2,6 +2,7 @@
 
 use super::definition::Definition;
 use super::push::{Attempt, Consent, failures_of};
+use super::queue::stored_progress;
 use super::row::{Mark, Record};
 use super::schedule::{held_until, id_of_digest};
 use crate::{Core, Error, Events, Standing, units};
@@ -161,6 +162,8 @@ fn wait(
     let (rules, now_us) = (definition.fields.rules()?, core.now_us());
     let standing = definition.standing.as_deref().cloned().unwrap_or_default();
     let quiet_us = rules.quiet.filter(|it| it.holds(lane)).and_then(|it| it.until_us(now_us));
+    let progress = stored_progress(core, definition.id)?;
+    let rest_us = progress.rest.filter(|it| it.0 == standing.fresh_us).map_or(0, |it| it.1);
     let retry_us = record.number as i64 * 1000;
     let is_retried = record.mark == Mark::Failed && record.at_ms as i64 >= standing.fresh_us / 1000;
     Ok(match (standing.disabled, quiet_us) {
@@ -179,7 +182,20 @@ fn wait(
             Some(retry_us),
         ),
         _ if record.deliveries > 0 => (format!(" to be delivered again, after {count}"), None),
-        _ if rules.push.is_some() => (" for its turn to be sent".into(), None),
+        _ if rest_us > now_us => {
+            let until = units::time_text(rest_us);
+            (
+                format!(
+                    " until {until}, for the `rate`, a `Retry-After` or a destination that was unavailable"
+                ),
+                Some(rest_us),
+            )
+        }
+        _ if rules.push.is_some() => {
+            let failure =
+                progress.failure.map(|it| format!(", behind an earlier one that failed: {it}"));
+            (format!(" for its turn to be sent{}", failure.unwrap_or_default()), None)
+        }
         _ => (" for a consumer".into(), None),
     })
 }

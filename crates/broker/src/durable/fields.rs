@@ -2,7 +2,7 @@
 
 use super::push::Push;
 use super::schedule::{
-    DedupeFields, DigestFields, LatestFields, Quiet, QuietFields, Stages, ThrottleFields,
+    DedupeFields, DigestFields, LatestFields, Quiet, QuietFields, Stages, ThrottleFields, in_firing,
 };
 use super::shape::Picked;
 use crate::access::gate::Gated;
@@ -116,6 +116,8 @@ pub(super) struct Rules {
     pub deliveries_max: u32,
     pub dead_letter: Option<String>,
     pub key: Path,
+    /// Where a firing or a digest has that key, if it goes by it too.
+    pub key_in_firing: Path,
     pub order: Order,
     pub lease_us: Option<i64>,
 }
@@ -209,6 +211,13 @@ impl SubscriptionFields {
         }
     }
 
+    /// Whether they differ in no more than their notes and their leases.
+    pub(super) fn sends_as(&self, other: &Self) -> bool {
+        let bare =
+            |it: &Self| Self { description: None, managed_by: None, lease: None, ..it.clone() };
+        bare(self) == bare(other)
+    }
+
     pub(super) fn selects_as(&self, other: &Self) -> bool {
         let is_same_topic =
             self.topic.as_deref().unwrap_or("**") == other.topic.as_deref().unwrap_or("**");
@@ -240,6 +249,7 @@ impl SubscriptionFields {
         };
         let usual_key =
             || Ok(Path { root: Root::Attribute("partitionkey".into()), steps: Vec::new() });
+        let key = self.key.as_deref().map_or_else(usual_key, key_path)?;
         Ok(Rules {
             to: to.map(String::from),
             push,
@@ -249,7 +259,8 @@ impl SubscriptionFields {
             ack_timeout_us,
             deliveries_max: self.max_deliveries.unwrap_or(usual_max),
             dead_letter: self.dead_letter.clone(),
-            key: self.key.as_deref().map_or_else(usual_key, key_path)?,
+            key_in_firing: in_firing(&key),
+            key,
             order: self.order.unwrap_or_default(),
             lease_us: self
                 .lease

@@ -4,9 +4,10 @@
 use super::fields::{Order, Rules};
 use super::row::{Mark, Record};
 use super::schedule::text_of;
+use crate::log::FIRINGS;
 use hashbrown::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::num::NonZeroU64;
 use tidings_event::View;
 use tidings_event::body::Document;
@@ -30,6 +31,8 @@ pub(super) struct Item {
     /// `i64::MAX` if it never does.
     pub expires_us: i64,
     pub wants_report: bool,
+    /// A later event with its `latest` key came while it was in flight.
+    pub is_outdated: bool,
     pub flight: Option<Flight>,
 }
 
@@ -91,7 +94,9 @@ impl Item {
             (entry.terms.expires_us.unwrap_or(i64::MAX), entry.terms.report.is_some());
         // An attempt that a crash cut short has not failed.
         let spared = match rules.push {
-            Some(_) => record.deliveries.saturating_sub(record.failures),
+            Some(_) => {
+                record.deliveries.saturating_sub(record.failures.saturating_sub(record.spared))
+            }
             None => record.spared,
         };
         // The hash of an event's own key is odd.
@@ -102,18 +107,34 @@ impl Item {
             spared,
             suppressed: record.suppressed,
             company: if record.mark == Mark::Failed { record.number as u32 } else { 0 },
-            key: key_of(entry, index, rules, document).or(shared),
+            key: key_of(entry, index, rules, document)
+                .or(shared)
+                .or_else(|| own_key(entry, index, rules)),
             expires_us,
             wants_report,
+            is_outdated: record.is_outdated,
             flight: None,
         }
     }
 }
 
+fn hash(key: impl Hash) -> Option<KeyHash> {
+    KeyHash::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(key) | 1)
+}
+
 fn key_of(entry: &Entry, index: usize, rules: &Rules, document: &mut Document) -> Option<KeyHash> {
-    let event = entry.batch.event(index);
-    let body = if rules.key.root == Root::Body { document.read(&event, None) } else { None };
+    let (event, is_firing) = (entry.batch.event(index), entry.terms.channel == FIRINGS);
+    let is_read = rules.key.root == Root::Body || is_firing && rules.push.is_some();
+    let body = if is_read { document.read(&event, None) } else { None };
     let view = View::new(event, Some(entry.stamp().offset(index as u64)), body);
-    let text = text_of(Scope::of(&view).single(&rules.key)?)?;
-    KeyHash::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(&*text) | 1)
+    let mut paths = [&rules.key].into_iter().chain(is_firing.then_some(&rules.key_in_firing));
+    hash(&*paths.find_map(|path| text_of(Scope::of(&view).single(path)?))?)
+}
+
+/// Keeps the end of an alert from being sent before its start. A body of the server's starts with its key.
+fn own_key(entry: &Entry, index: usize, rules: &Rules) -> Option<KeyHash> {
+    const AFTER: &[u8] = br#""events":"#;
+    let body = (entry.terms.channel == FIRINGS && rules.push.is_some())
+        .then(|| entry.batch.event(index).body)?;
+    hash(&body[..body.windows(AFTER.len()).position(|it| it == AFTER)?])
 }

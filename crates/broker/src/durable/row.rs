@@ -53,10 +53,12 @@ pub(super) enum Mark {
     Failed = 13,
     /// Their recipient had withdrawn its consent.
     Declined = 14,
+    /// They are superseded once their flights end, unless they are acknowledged.
+    Outdated = 15,
 }
 
 impl Mark {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::Added,
         Self::Handed,
         Self::Acknowledged,
@@ -72,6 +74,7 @@ impl Mark {
         Self::Superseded,
         Self::Failed,
         Self::Declined,
+        Self::Outdated,
     ];
 }
 
@@ -232,6 +235,7 @@ pub(super) struct Record {
     pub spared: u32,
     pub failures: u32,
     pub suppressed: u32,
+    pub is_outdated: bool,
     /// Of the last mark that had a time.
     pub at_ms: u64,
     /// That of the last mark, if it is [`Mark::Digested`] or [`Mark::Failed`].
@@ -243,9 +247,21 @@ pub(super) type Records = Vec<(u8, Record)>;
 
 impl Record {
     fn added(sequence: u64, channel: u64) -> Self {
-        let (deliveries, spared, failures, suppressed, at_ms, number) = Default::default();
+        let (deliveries, spared, failures, suppressed, is_outdated, at_ms, number) =
+            Default::default();
         let (channel, mark) = (ChannelId(channel as u32), Mark::Added);
-        Self { sequence, channel, mark, deliveries, spared, failures, suppressed, at_ms, number }
+        Self {
+            sequence,
+            channel,
+            mark,
+            deliveries,
+            spared,
+            failures,
+            suppressed,
+            is_outdated,
+            at_ms,
+            number,
+        }
     }
 
     pub fn is_pending(&self) -> bool {
@@ -259,6 +275,7 @@ impl Record {
         }
         match mark {
             Mark::Spared => return self.spared += 1,
+            Mark::Outdated => return self.is_outdated = true,
             Mark::Passed => self.suppressed = number as u32,
             Mark::Digested => self.number = number,
             Mark::Failed => (self.failures, self.number) = (self.failures + 1, number),

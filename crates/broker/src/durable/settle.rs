@@ -256,7 +256,9 @@ impl Visit<'_> {
     /// Ends a flight. The event is ready again after the delay, unless it has had all its deliveries.
     pub fn bring_back(&mut self, lane: u8, sequence: u64, delay_us: i64) -> Result<(), Error> {
         let item = self.front.lanes[usize::from(lane)].items[&sequence];
-        if item.is_spent(&self.settings.rules) {
+        if item.is_outdated {
+            return self.settle(lane, sequence, Mark::Superseded);
+        } else if item.is_spent(&self.settings.rules) {
             return self.give_up(lane, sequence, item.deliveries, SPENT);
         }
         let flight = (delay_us > 0)
@@ -296,14 +298,19 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// Ends the waits of all the events that are to come back later.
+    /// Ends the waits of all the events that are to come back later. An attempt that is brought forward
+    /// takes the place of the one before it, so that no change uses retries up.
     pub fn bring_back_delayed(&mut self) -> Result<(), Error> {
         let lanes = &self.front.lanes;
         let is_delayed = |(lane, sequence): &(u8, u64)| {
             lanes[usize::from(*lane)].items[sequence].flight.is_some_and(|it| it.consumer.is_none())
         };
         let delayed: Vec<_> = self.front.flights.all().filter(is_delayed).collect();
-        delayed.into_iter().try_for_each(|(lane, sequence)| self.bring_back(lane, sequence, 0))
+        delayed.into_iter().try_for_each(|(lane, sequence)| {
+            self.place(lane, sequence, |item| item.spared += 1);
+            self.mark(lane, sequence, Mark::Spared);
+            self.bring_back(lane, sequence, 0)
+        })
     }
 
     fn now_ms(&self) -> u64 {

@@ -57,7 +57,8 @@ pub struct Subscription {
 
 /// The events that a subscription has pending, and those that would be if they had not gone. The rows
 /// are counted afresh, so that no counter has to be kept right at every publish.
-fn count(core: &Core, id: u64, progress: &Progress) -> Result<(u64, u64), Error> {
+/// It may stop once it has found `enough`.
+fn count(core: &Core, id: u64, progress: &Progress, enough: u64) -> Result<(u64, u64), Error> {
     let (floors, mut pending, mut gone) = (core.log.floors(), 0, 0);
     for (lane, start) in (0..LANES as u8).zip(progress.floors) {
         let first = RowKey::of(id, lane, start);
@@ -76,6 +77,9 @@ fn count(core: &Core, id: u64, progress: &Progress) -> Result<(u64, u64), Error>
                     let is_gone = floors.is_gone(record.channel, record.sequence);
                     *(if is_gone { &mut gone } else { &mut pending }) += 1;
                 }
+                if pending + gone >= enough {
+                    return Ok((pending, gone));
+                }
             }
         }
     }
@@ -84,7 +88,18 @@ fn count(core: &Core, id: u64, progress: &Progress) -> Result<(u64, u64), Error>
 
 pub(crate) fn pending(core: &Core, id: u64) -> Result<u64, Error> {
     let progress = stored_progress(core, id)?;
-    Ok(count(core, id, &progress)?.0 + progress.held)
+    Ok(count(core, id, &progress, u64::MAX)?.0 + progress.held)
+}
+
+/// Whether a subscription that is not in use has nothing to deliver, to ask, or to wait for.
+pub(super) fn is_at_rest(core: &Core, name: &Owned) -> Result<bool, Error> {
+    let Some(Definition { id, standing, .. }) = stored(core, name)? else { return Ok(true) };
+    let progress = stored_progress(core, id)?;
+    Ok(standing.is_none_or(|it| !it.is_unasked)
+        && progress.keys == 0
+        && (progress.told, progress.told_withheld)
+            == ((progress.expired, progress.missed), progress.withheld)
+        && count(core, id, &progress, 1)? == (0, 0))
 }
 
 impl Broker {
@@ -148,7 +163,7 @@ impl Broker {
             queue.map_or((0, 0), |queue| (queue.in_flight(), { queue.usage.lock().consumers }));
         let progress = stored_progress(core, id)?;
         let Progress { acknowledged, given_up, expired, withheld, .. } = progress;
-        let (pending, gone) = count(core, id, &progress)?;
+        let (pending, gone) = count(core, id, &progress, u64::MAX)?;
         let shown = |count: u64, is_always: bool| (count > 0 || is_always).then_some(count);
         let (missed, withheld) = (progress.missed + gone, shown(withheld, false));
         let (held, digested) = (progress.held, progress.digested);

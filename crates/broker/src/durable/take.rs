@@ -288,6 +288,9 @@ impl<'a> Visit<'a> {
             if expires_us < self.transaction.time_us {
                 self.settle(number, sequence, Mark::Expired)?;
                 search.effort += 1;
+            } else if item.is_outdated {
+                self.settle(number, sequence, Mark::Superseded)?;
+                search.effort += 1;
             } else if item.is_spent(&self.settings.rules) {
                 self.give_up(number, sequence, deliveries, SPENT)?;
                 search.effort += 64;
@@ -317,6 +320,8 @@ impl<'a> Visit<'a> {
     fn read_more(&mut self, number: u8, search: &mut Search<'a>) -> Result<(), Error> {
         /// Each event is read to learn its key, so a row of large ones is taken in pieces.
         const BYTES_MAX: usize = 4 << 20;
+        /// A destination may be dead, and never need the rest.
+        const SENT_MAX: usize = 256;
         let written = self.core.commit.lock().written.sequence;
         // The store may show rows a moment before their events are released.
         let (released, floors) = (self.core.log.released(), self.core.log.floors());
@@ -330,9 +335,12 @@ impl<'a> Visit<'a> {
         let key = RowKey::read(key).ok_or_else(|| tables::malformed(QUEUES))?;
         let (cursor, is_swept, mut bytes) = (lane.cursor, lane.swept_rows.contains(&key.start), 0);
         search.effort += 16;
-        let (is_staged, ahead_max) =
-            (self.settings.rules.stages.is_some() && number != NOTICES, self.ahead_max());
-        let is_sent = self.settings.rules.push.is_some();
+        let is_staged = self.settings.rules.stages.is_some() && number != NOTICES;
+        let most = if self.settings.rules.push.is_some() {
+            lane.ready.len() + SENT_MAX
+        } else {
+            usize::MAX
+        };
         for record in
             row::decode(key, marks)?.into_iter().filter(|record| record.sequence >= cursor)
         {
@@ -342,7 +350,7 @@ impl<'a> Visit<'a> {
             // The lane is woken once the schedule has sorted it.
             let is_early =
                 sequence >= released || is_pending && is_staged && record.mark == Mark::Added;
-            if is_early || bytes > BYTES_MAX || is_sent && lane.ready.len() >= ahead_max {
+            if is_early || bytes > BYTES_MAX || lane.ready.len() >= most {
                 lane.is_drained = is_early;
                 return Ok(());
             }

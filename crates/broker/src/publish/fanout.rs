@@ -14,10 +14,14 @@ use hashbrown::HashMap;
 use std::ops::Range;
 use std::task::Waker;
 use tidings_event::{Invalid, Stamp};
-use tidings_matcher::{Scratch, Snapshot};
+use tidings_matcher::{Scratch, Snapshot, TermId};
 
 /// A list keeps its room for the next batch only up to this.
 const KEPT_MAX: usize = 4096;
+/// A term with so many members, all of them durable subscriptions, is a *crowd*. Its matches in a part
+/// are gathered into runs first, and only each run goes to every member.
+const CROWD_MIN: u64 = 16;
+const CROWDS_MAX: usize = 8;
 
 /// One session's matches in the part that is being matched.
 #[derive(Debug, Default)]
@@ -82,29 +86,62 @@ impl Fanout {
         let mut listed = self.hits.len();
         let (mut spotter, mut sightings) = (Spotter::new(core), Sightings::default());
         let is_private = part.terms.channel == FIRINGS;
+        let mut crowds = Vec::<(TermId, Range<u32>)>::new();
+        // Gives how many matches that makes.
+        let share_out = |(term, places): (TermId, Range<u32>), runs: &mut _, latest: &mut _| {
+            let mut members = 0;
+            snapshot.each_member(term, |member| {
+                let subscription =
+                    durable::id_of(member).filter(|id| part.terms.producer != Some(*id));
+                if let Some(subscription) = subscription.filter(|_| !places.is_empty()) {
+                    extend(
+                        runs,
+                        Some(latest),
+                        DurableRun { subscription, lane, places: places.clone() },
+                    );
+                    members += 1;
+                }
+            });
+            members * places.len() as u64
+        };
         for (event, index) in part.batch.iter().zip(0..if is_private { 0 } else { count }) {
             let stamp = stamp.offset(index.into());
-            snapshot.each_match(&event, Some(stamp), scratch, |member| {
-                if let Some(subscription) = durable::id_of(member) {
-                    if part.terms.producer != Some(subscription) {
-                        let run = DurableRun { subscription, lane, places: index..index + 1 };
-                        extend(runs, (count > 1).then_some(&mut *latest_runs), run);
-                        reach.durable += 1;
+            snapshot.each_term(&event, Some(stamp), scratch, |term| {
+                if let Some((_, places)) = crowds.iter_mut().find(|(crowd, _)| *crowd == term) {
+                    if places.end != index {
+                        let places = std::mem::replace(places, index..index);
+                        reach.durable += share_out((term, places), runs, latest_runs);
                     }
-                    return;
-                } else if patterns::is_step(member) {
-                    return spotter.steps.push(member);
+                    return places.end += 1;
                 }
-                let Member { slot, version } = member.into();
-                if gathered.len() <= slot as usize {
-                    gathered.resize_with(slot as usize + 1, Gathered::default);
+                let before = (reach.durable, listed, spotter.steps.len());
+                snapshot.each_member(term, |member| {
+                    if let Some(subscription) = durable::id_of(member) {
+                        if part.terms.producer != Some(subscription) {
+                            let run = DurableRun { subscription, lane, places: index..index + 1 };
+                            extend(runs, (count > 1).then_some(&mut *latest_runs), run);
+                            reach.durable += 1;
+                        }
+                        return;
+                    } else if patterns::is_step(member) {
+                        return spotter.steps.push(member);
+                    }
+                    let Member { slot, version } = member.into();
+                    if gathered.len() <= slot as usize {
+                        gathered.resize_with(slot as usize + 1, Gathered::default);
+                    }
+                    let own = &mut gathered[slot as usize];
+                    if own.hits.is_empty() && own.unlisted.is_empty() {
+                        slots.push(slot);
+                    }
+                    own.hits.push(Hit { index, version });
+                    listed += 1;
+                });
+                let is_crowd = reach.durable >= before.0 + CROWD_MIN
+                    && (listed, spotter.steps.len()) == (before.1, before.2);
+                if is_crowd && count > 1 && crowds.len() < CROWDS_MAX {
+                    crowds.push((term, index + 1..index + 1));
                 }
-                let own = &mut gathered[slot as usize];
-                if own.hits.is_empty() && own.unlisted.is_empty() {
-                    slots.push(slot);
-                }
-                own.hits.push(Hit { index, version });
-                listed += 1;
             });
             if !spotter.steps.is_empty() {
                 // The inbox won't take more, and patterns will find the whole part in the log.
@@ -123,6 +160,9 @@ impl Fanout {
             if runs.len() > DURABLE_RUNS_MAX {
                 break;
             }
+        }
+        for crowd in crowds {
+            reach.durable += share_out(crowd, runs, latest_runs);
         }
         for slot in slots.drain(..) {
             let Gathered { hits, unlisted } = &mut gathered[slot as usize];

@@ -30,6 +30,9 @@ fn fate(rig: &Rig, n: usize) -> Fate {
 /// Each event by its number, with how many were held back before it.
 type Delivered = Vec<(u64, u64)>;
 
+/// When a digest is due, and its events, each also with its `item`.
+type Open = (i64, Vec<(u64, u64, u64)>);
+
 /// Spans are in seconds.
 #[derive(Debug)]
 struct Twin {
@@ -38,8 +41,7 @@ struct Twin {
     digest: Option<(i64, usize, bool)>,
     repeats: BTreeMap<u64, i64>,
     windows: BTreeMap<u64, (i64, u64)>,
-    /// By key, when each is due, and its events with their `item`.
-    open: BTreeMap<u64, (i64, Vec<(u64, u64, u64)>)>,
+    open: BTreeMap<u64, Open>,
     out: Vec<Delivered>,
 }
 
@@ -265,6 +267,48 @@ fn a_rewind_gathers_events_again_and_doubles_none_in_an_open_digest() {
         rig.broker.rewind_subscription("s", "earliest").unwrap();
         rig.pass(3600 * SECOND_US);
         assert_eq!(Vec::from_iter(rig.drain("s").iter().map(inside)), [[0, 1, 2]]);
+    }
+}
+
+#[test]
+fn a_rewind_gives_the_digests_that_it_gave_before() {
+    let rig = Rig::new();
+    rig.subscribe("s", json!({"digest": {"every": "1h", "max": 2}}));
+    for numbers in [0..1, 1..2, 2..5] {
+        rig.pass(7200 * SECOND_US);
+        rig.publish("t", numbers, PublishOptions::default());
+    }
+    for _ in 0..2 {
+        assert_eq!(Vec::from_iter(rig.drain("s").iter().map(inside)), [&[0][..], &[1], &[2, 3]]);
+        assert_eq!(rig.broker.subscription("s").unwrap().held, Some(1));
+        rig.broker.rewind_subscription("s", "earliest").unwrap();
+    }
+}
+
+#[test]
+fn a_changed_schedule_takes_effect_at_once() {
+    let rig = Rig::new();
+    rig.subscribe("s", json!({"digest": {"max": 10}, "throttle": {"every": "1h"}}));
+    rig.publish("t", 0..2, PublishOptions::default());
+    rig.pass(2 * SECOND_US);
+    rig.subscribe("s", json!({"digest": {"every": "1s"}, "throttle": {"every": "1s"}}));
+    rig.publish("t", 2..3, PublishOptions::default());
+    rig.pass(SECOND_US);
+    assert_eq!(Vec::from_iter(rig.drain("s").iter().map(inside)), [[0], [2]]);
+}
+
+#[test]
+fn a_value_that_was_in_flight_never_comes_again_after_a_later_one() {
+    for does_restart in [false, true] {
+        let rig = Rig::new();
+        rig.subscribe("s", json!({"latest": {}, "ack_timeout": "1s"}));
+        rig.publish("t", 0..1, PublishOptions::default());
+        assert_eq!(numbers(&rig.pull("s", 1)), [0]);
+        rig.publish("t", 1..2, PublishOptions::default());
+        assert_eq!(numbers(&rig.drain("s")), [1]);
+        let rig = if does_restart { rig.restart() } else { rig };
+        rig.pass(2 * SECOND_US);
+        assert_eq!((rig.drain("s"), fate(&rig, 0)), (vec![], Fate::Superseded));
     }
 }
 

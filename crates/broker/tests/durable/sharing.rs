@@ -238,3 +238,22 @@ fn subscriptions_that_take_each_others_dead_letters_come_to_rest() {
     }
     assert_eq!(rig.replay("dead", "earliest").len(), 8);
 }
+
+#[test]
+fn many_equal_subscriptions_each_get_just_their_matches() {
+    for seed in seeds(10) {
+        let (mut random, rig) = (fastrand::Rng::with_seed(seed), Rig::new());
+        let name = |at: u64| format!("s{at}");
+        let fields = |at| (name(at), fields(json!({"where": format!("kind != {}", at % 10)})));
+        rig.broker.put_subscriptions((0..200).map(fields).collect()).unwrap();
+        let bodies = Vec::from_iter((0..60).map(|n| json!({"n": n, "kind": random.u64(..12)})));
+        rig.answer(rig.broker.publish(batch("t", &bodies), Default::default()));
+        for at in (0..200).step_by(7) {
+            let wanted = bodies
+                .iter()
+                .filter(|it| it["kind"] != at % 10)
+                .map(|it| it["n"].as_u64().unwrap());
+            assert_eq!(numbers(&rig.drain(&name(at))), Vec::from_iter(wanted), "seed {seed}");
+        }
+    }
+}

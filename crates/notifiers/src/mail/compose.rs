@@ -37,7 +37,7 @@ fn html(text: &str) -> String {
 fn page(content: &str) -> String {
     format!(
         "<!DOCTYPE html>\n<html><head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\"></head>\n\
-         <body style=\"font:15px/1.5 system-ui,sans-serif;max-width:640px;margin:16px\">\n{content}\n</body></html>\n"
+         <body style=\"font:15px/1.5 system-ui,sans-serif;max-width:640px;overflow-wrap:anywhere;word-break:break-word;margin:16px\">\n{content}\n</body></html>\n"
     )
 }
 
@@ -48,7 +48,7 @@ fn paragraph(text: &str) -> String {
 fn section(Section { heading, text, rows }: &Section) -> String {
     let row = |(name, value): &(String, String)| {
         format!(
-            "<tr><th align=\"left\" valign=\"top\" style=\"padding:2px 16px 2px 0\">{}</th><td style=\"white-space:pre-wrap\">{}</td></tr>\n",
+            "<tr><th align=\"left\" valign=\"top\" style=\"padding:2px 16px 2px 0;min-width:6em\">{}</th><td style=\"white-space:pre-wrap\">{}</td></tr>\n",
             html(name),
             html(value)
         )

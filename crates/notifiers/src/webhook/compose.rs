@@ -6,22 +6,18 @@ use crate::context::{self, each_attribute};
 use crate::escape::{Marked, Markup};
 use crate::summary::Summary;
 use crate::template::Templates;
-use hyper::HeaderMap;
-use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use tidings_broker::{Error, Message, SubscriptionFields, units};
 use tidings_event::cloudevents::Writer;
 use tidings_event::{View, body};
+use tidings_wire::door::{AGENT, Headers, Request};
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 /// What CloudEvents encodes in a header, beside all that isn't ASCII.
 const IN_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-const ID: HeaderName = HeaderName::from_static("webhook-id");
-const TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
-const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 /// These are the server's to set, and so are all that start with `webhook-`.
 const OWN_HEADERS: [&str; 9] = [
     "connection",
@@ -83,17 +79,41 @@ pub(crate) struct Composer {
     keys: Keys,
 }
 
-fn set(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
-    let both = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
-    let (name, value) =
-        both.ok_or_else(|| format!("{} can't be a header of HTTP", units::quoted(name)))?;
-    headers.insert(name, value);
-    Ok(())
+/// The subscription's own headers, and then those that its format has unless it says otherwise.
+struct Draft<'a> {
+    own: Vec<(&'a str, String)>,
+    usual: Headers,
+}
+
+impl<'a> Draft<'a> {
+    fn new(own: Vec<(&'a str, String)>) -> Result<Self, String> {
+        let mut draft = Self { own, usual: Headers::with_room(384) };
+        draft.add("user-agent", AGENT).map(|()| draft)
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.own.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| &**value)
+    }
+
+    fn add(&mut self, name: &str, value: &str) -> Result<(), String> {
+        if self.get(name).is_some() || value.is_empty() {
+            Ok(())
+        } else {
+            self.usual.add(name, value)
+        }
+    }
+
+    fn finish(mut self) -> Result<Headers, String> {
+        self.own
+            .iter()
+            .try_for_each(|(name, value)| self.usual.add(name, value))
+            .map(|()| self.usual)
+    }
 }
 
 /// `stated` is the subscription's own `Content-Type`.
-fn templated(body: &Marked, stated: Option<&HeaderValue>) -> Result<Body, String> {
-    let stated = stated.map(|it| String::from_utf8_lossy(it.as_bytes()).to_ascii_lowercase());
+fn templated(body: &Marked, stated: Option<&str>) -> Result<Body, String> {
+    let stated = stated.map(str::to_ascii_lowercase);
     let (kind, text) = match stated.as_deref() {
         Some(kind) if body::is_json_type(kind) => (JSON, body.json(Markup::Plain)?),
         Some(kind) if kind.contains("html") || kind.contains("xml") => {
@@ -128,7 +148,7 @@ impl Composer {
     ) -> Result<Self, Error> {
         let (format, templates) = (Format::of(fields)?, Templates::new(fields)?);
         for (name, _) in &templates.headers {
-            set(&mut HeaderMap::new(), name, "").map_err(Error::Request)?;
+            Headers::default().add(name, "").map_err(Error::Request)?;
             let lower = name.to_ascii_lowercase();
             if OWN_HEADERS.contains(&&*lower) || lower.starts_with("webhook-") {
                 return Err(Error::Request(format!(
@@ -142,12 +162,13 @@ impl Composer {
     }
 
     /// Those of the subscription's that need no event.
-    pub(super) fn fixed_headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        for (name, value) in self.templates.header_values(None).unwrap_or_default() {
-            let _ = set(&mut headers, name, &value);
-        }
-        headers
+    pub(super) fn fixed_headers(&self) -> Headers {
+        // These were checked when it was made.
+        self.templates
+            .header_values(None)
+            .and_then(Draft::new)
+            .and_then(Draft::finish)
+            .unwrap_or_default()
     }
 
     fn structured(&self, message: &Message<'_>) -> Body {
@@ -167,24 +188,18 @@ impl Composer {
     }
 
     /// `None` if there is nothing to send.
-    pub(super) fn compose(
-        &self,
-        message: &Message<'_>,
-    ) -> Result<Option<(HeaderMap, Vec<u8>)>, String> {
+    pub(super) fn compose(&self, message: &Message<'_>) -> Result<Option<Request>, String> {
         let (is_gap, (event, stamp)) = (context::is_gap(message), &message.events[0]);
         let whole = LazyCell::new(|| context::of(message));
         let context = (self.templates.are_any() && !is_gap).then(|| &*whole);
-        let mut headers = HeaderMap::with_capacity(8);
-        for (name, value) in self.templates.header_values(context)? {
-            set(&mut headers, name, &value)?;
-        }
+        let mut headers = Draft::new(self.templates.header_values(context)?)?;
         let (subject, body) = (self.templates.subject(context)?, self.templates.body(context)?);
         let summary = || Summary::of(&self.name, &whole, message.is_composed);
         let (kind, body) = match (self.format, body) {
             (Format::WebSub, _) if is_gap => return Ok(None),
             // A bare body would not say that it is a gap.
             (Format::Body, _) if is_gap => {
-                headers.remove(CONTENT_TYPE);
+                headers.own.retain(|(name, _)| !name.eq_ignore_ascii_case("content-type"));
                 self.structured(message)
             }
             (Format::CloudEvent, _) => self.structured(message),
@@ -194,13 +209,13 @@ impl Composer {
             (Format::Ntfy, body) => {
                 let (body, usual) = chat::ntfy(message.priority, Words { subject, body, summary });
                 for (name, value) in usual {
-                    if !headers.contains_key(name) && !headers.contains_key(format!("x-{name}")) {
-                        set(&mut headers, name, &value)?;
+                    if headers.get(&format!("x-{name}")).is_none() {
+                        headers.add(name, &value)?;
                     }
                 }
                 body
             }
-            (_, Some(body)) => templated(&body, headers.get(CONTENT_TYPE))?,
+            (_, Some(body)) => templated(&body, headers.get("content-type"))?,
             (_, None) => {
                 let kind = View::new(*event, Some(*stamp), None)
                     .attribute("datacontenttype")
@@ -213,36 +228,27 @@ impl Composer {
                 if name != "datacontenttype" {
                     let value = Cow::from(utf8_percent_encode(value, IN_HEADER));
                     // A name is letters and digits, so this can't fail.
-                    let _ = set(&mut headers, &format!("ce-{name}"), &value);
+                    let _ = headers.add(&format!("ce-{name}"), &value);
                 }
             });
         }
-        let value =
-            |text: &str| HeaderValue::from_bytes(text.as_bytes()).map_err(|it| it.to_string());
-        headers.entry(CONTENT_TYPE).or_insert(match kind {
-            Cow::Borrowed(kind) => HeaderValue::from_static(kind),
-            Cow::Owned(kind) => value(&kind)?,
-        });
-        headers.insert(ID, value(message.id)?);
-        headers.insert(TIMESTAMP, (message.now_us / 1_000_000).into());
-        let (name, signature) = match self.format {
-            Format::WebSub => (
-                HeaderName::from_static("x-hub-signature"),
-                self.keys.of_hub(&body).unwrap_or_default(),
-            ),
-            _ => (SIGNATURE, self.keys.standard(message.id, message.now_us, &body)),
-        };
-        if !signature.is_empty() {
-            headers.insert(name, value(&signature)?);
+        headers.add("content-type", &kind)?;
+        headers.add("webhook-id", message.id)?;
+        headers.add("webhook-timestamp", itoa::Buffer::new().format(message.now_us / 1_000_000))?;
+        match self.format {
+            Format::WebSub => {
+                headers.add("x-hub-signature", &self.keys.of_hub(&body).unwrap_or_default())?
+            }
+            _ => headers
+                .add("webhook-signature", &self.keys.standard(message.id, message.now_us, &body))?,
         }
-        Ok(Some((headers, body)))
+        Ok(Some(Request { method: "POST", headers: headers.finish()?, body }))
     }
 
     pub fn preview(&self, message: &Message<'_>) -> Result<Vec<u8>, String> {
-        let (headers, body) = self.compose(message)?.unwrap_or_default();
-        let lines = headers.iter().map(|(name, value)| {
-            [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\n"].concat()
-        });
-        Ok(lines.chain([b"\n".into(), body]).flatten().collect())
+        let shown = |it: Request| {
+            [it.headers.text().replace('\r', "").as_bytes(), b"\n", &it.body].concat()
+        };
+        Ok(self.compose(message)?.map(shown).unwrap_or_default())
     }
 }

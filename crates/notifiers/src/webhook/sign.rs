@@ -1,9 +1,8 @@
 //! Signing a webhook.
 
+use aws_lc_rs::hmac::{self, Context, HMAC_SHA256, Key};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
 use tidings_broker::Error;
 use tidings_broker::limits::SECRET_BYTES_MAX;
 
@@ -16,7 +15,7 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// Each with the time until which it signs. The first is the present one.
-pub(super) struct Keys(Vec<(Hmac<Sha256>, i64)>);
+pub(super) struct Keys(Vec<(Key, i64)>);
 
 impl Keys {
     /// With `is_bare`, a secret is its own key.
@@ -30,9 +29,8 @@ impl Keys {
                 true => secret.into(),
                 false => LENIENT.decode(secret.trim().strip_prefix("whsec_")?).ok()?,
             };
-            Hmac::new_from_slice(&bytes)
-                .ok()
-                .filter(|_| !bytes.is_empty() && secret.len() <= SECRET_BYTES_MAX)
+            (!bytes.is_empty() && secret.len() <= SECRET_BYTES_MAX)
+                .then(|| Key::new(HMAC_SHA256, &bytes))
         };
         let present = |secret| {
             key(secret).map(|key| (key, i64::MAX)).ok_or_else(|| {
@@ -53,19 +51,23 @@ impl Keys {
 
     /// For `webhook-signature`. It is empty if there is no secret.
     pub fn standard(&self, id: &str, now_us: i64, body: &[u8]) -> String {
-        let (mut all, mut digits) = (String::new(), itoa::Buffer::new());
-        let parts = [id, ".", digits.format(now_us / 1_000_000), "."];
+        let mut all = String::new();
         for (key, _) in self.0.iter().filter(|(_, until_us)| *until_us > now_us) {
-            let mac = parts.iter().fold(key.clone(), Mac::chain_update).chain_update(body);
+            let mut mac = Context::with_key(key);
+            mac.update(
+                [id, ".", itoa::Buffer::new().format(now_us / 1_000_000), "."].concat().as_bytes(),
+            );
+            mac.update(body);
+            all.reserve(48);
             all.push_str(if all.is_empty() { "v1," } else { " v1," });
-            BASE64_STANDARD.encode_string(mac.finalize().into_bytes(), &mut all);
+            BASE64_STANDARD.encode_string(mac.sign(), &mut all);
         }
         all
     }
 
     /// For WebSub's `X-Hub-Signature`.
     pub fn of_hub(&self, body: &[u8]) -> Option<String> {
-        let tag = self.0.first()?.0.clone().chain_update(body).finalize().into_bytes();
-        Some(tag.iter().fold("sha256=".into(), |all, byte| format!("{all}{byte:02x}")))
+        let tag = hmac::sign(&self.0.first()?.0, body);
+        Some(tag.as_ref().iter().fold("sha256=".into(), |all, byte| format!("{all}{byte:02x}")))
     }
 }

@@ -94,7 +94,11 @@ impl Sending {
             .iter()
             .try_for_each(|text| allowed.add(text))
             .map_err(|it| anyhow!(it))?;
-        let (door, runtime) = (Door::open(allowed, tasks), tokio::runtime::Handle::current());
+        // The store and the clients keep the other half, however many endpoints never answer.
+        let (files_max, _) = rlimit::Resource::NOFILE.get()?;
+        let connections_max = (files_max / 2).min(1 << 20) as usize;
+        let (door, runtime) =
+            (Door::open(allowed, connections_max, tasks), tokio::runtime::Handle::current());
         Ok(Notifiers { door, relay, public_url, tasks: Tasks::default(), runtime })
     }
 }

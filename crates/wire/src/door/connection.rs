@@ -1,33 +1,31 @@
 //! Connections to other servers, and those that wait to be used again.
 //!
-//! A connection has no task. The request that has it drives it, so dropping the request closes it.
+//! A connection has no task. It belongs to one request at a time, so dropping the request closes it.
 
-use super::{Answer, Patience, Target};
+use super::{Answer, Patience, Request, Target};
 use crate::Stream;
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::Request;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
-use std::collections::HashMap;
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-/// Of an answer's status line and headers.
-const HEAD_BYTES_MAX: usize = 64 << 10;
+/// A body up to this size is copied behind its head, so that both go in one write. A connection keeps
+/// no more room than that.
+const JOINED_BYTES_MAX: usize = 16 << 10;
 /// For an address that has others after it.
 const DIAL_TIME: Duration = Duration::from_secs(2);
 const IDLE_MAX: usize = 1024;
-pub(super) const IDLE_TIME: Duration = Duration::from_secs(20);
+/// An idle connection is closed by the last of so many sweeps.
+const IDLE_SWEEPS: u8 = 4;
+pub(super) const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 /// It trusts the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
@@ -39,31 +37,11 @@ static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
     Arc::new(start.with_root_certificates(roots).with_no_client_auth()).into()
 });
 
-type Driver = http1::Connection<TokioIo<Stream>, Full<Bytes>>;
-
 pub(super) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it has closed.
-    driver: Option<Box<Driver>>,
-}
-
-/// The library's own message says only what it was doing.
-fn cause(fault: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(fault), |it| it.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
-async fn drive<T>(driver: &mut Option<Box<Driver>>, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    poll_fn(|context| {
-        let polled = work.as_mut().poll(context);
-        if polled.is_ready() {
-            return polled;
-        }
-        driver.take_if(|driver| Pin::new(&mut **driver).poll(context).is_ready());
-        work.as_mut().poll(context)
-    })
-    .await
+    stream: Stream,
+    /// For the request, and then for its answer.
+    bytes: Vec<u8>,
+    _turn: OwnedSemaphorePermit,
 }
 
 async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
@@ -81,7 +59,11 @@ async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
 
 impl Connection {
     /// `addresses` have been checked.
-    pub async fn open(target: &Target, addresses: &[SocketAddr]) -> Result<Self, String> {
+    pub async fn open(
+        target: &Target,
+        addresses: &[SocketAddr],
+        turn: OwnedSemaphorePermit,
+    ) -> Result<Self, String> {
         let host = target.host();
         let socket =
             dial(addresses).await.map_err(|it| format!("can't connect to {host}: {it}"))?;
@@ -93,77 +75,71 @@ impl Connection {
         } else {
             Box::new(socket)
         };
-        let mut builder = http1::Builder::new();
-        let shaken = builder.max_buf_size(HEAD_BYTES_MAX).handshake(TokioIo::new(stream)).await;
-        let (sender, driver) = shaken.map_err(|fault| cause(&fault))?;
-        Ok(Self { sender, driver: Some(Box::new(driver)) })
+        Ok(Self { stream, bytes: Vec::new(), _turn: turn })
     }
 
     pub async fn exchange(
         &mut self,
-        request: Request<Full<Bytes>>,
+        target: &Target,
+        request: &Request,
         patience: Patience,
     ) -> Result<Answer, String> {
-        let Self { sender, driver } = self;
-        let answer = drive(driver, async {
-            sender.ready().await?;
-            sender.send_request(request).await
-        });
-        let answer = answer.await.map_err(|it| format!("there was no answer: {}", cause(&it)))?;
-        let ((head, mut incoming), mut body) = (answer.into_parts(), Vec::new());
-        let read = drive(driver, async {
-            while let Some(frame) = incoming.frame().await {
-                let Ok(frame) = frame else { return false };
-                let data = frame.into_data().unwrap_or_default();
-                let room = patience.bytes - body.len();
-                body.extend_from_slice(&data[..data.len().min(room)]);
-                if data.len() > room {
-                    return false;
-                }
-            }
-            true
-        });
-        let is_whole = timeout(patience.time, read).await == Ok(true);
-        driver.take_if(|_| !is_whole);
-        Ok(Answer { status: head.status, headers: head.headers, body, is_whole })
+        let Self { stream, bytes, .. } = self;
+        bytes.clear();
+        request.write_head(&target.middle, bytes);
+        let is_joined = request.body.len() <= JOINED_BYTES_MAX;
+        let (joined, apart) = request.body.split_at(if is_joined { request.body.len() } else { 0 });
+        bytes.extend_from_slice(joined);
+        let written = async {
+            stream.write_all(bytes).await?;
+            stream.write_all(apart).await?;
+            stream.flush().await
+        };
+        // A server may refuse a request, and close, before it has read all of it.
+        let is_written = written.await.is_ok();
+        let mut answer = Answer::read(stream, bytes, patience).await?;
+        bytes.shrink_to(JOINED_BYTES_MAX);
+        answer.is_clean &= is_written;
+        Ok(answer)
     }
 }
 
-/// By [`Target::pool`], oldest first.
-#[derive(Default)]
+/// By [`Target::pool`], oldest first, and each with the sweeps that it has been through.
 pub(super) struct Pool(Mutex<Idle>);
 
-#[derive(Default)]
 struct Idle {
-    all: HashMap<Arc<str>, Vec<(Instant, Connection)>>,
-    count: usize,
+    all: HashMap<Arc<str>, Vec<(u8, Connection)>>,
+    room: usize,
 }
 
 impl Pool {
+    /// Most of all the connections that there may be are left for requests.
+    pub fn new(connections_max: usize) -> Self {
+        Self(Mutex::new(Idle { all: HashMap::default(), room: IDLE_MAX.min(connections_max / 4) }))
+    }
+
     pub fn take(&self, target: &Target) -> Option<Connection> {
         let idle = &mut *self.0.lock();
         let (_, connection) = idle.all.get_mut(&target.pool)?.pop()?;
-        idle.count -= 1;
+        idle.room += 1;
         Some(connection)
     }
 
-    pub fn put(&self, target: &Target, connection: Connection) {
+    /// Keeps a connection, if its last answer has left it fit for another.
+    pub fn put(&self, target: &Target, connection: Connection, answer: &Answer) {
         let idle = &mut *self.0.lock();
-        if connection.driver.is_some() && idle.count < IDLE_MAX {
-            idle.all
-                .entry(Arc::clone(&target.pool))
-                .or_default()
-                .push((Instant::now(), connection));
-            idle.count += 1;
+        if answer.is_clean && idle.room > 0 {
+            idle.all.entry(Arc::clone(&target.pool)).or_default().push((0, connection));
+            idle.room -= 1;
         }
     }
 
-    pub fn close_old(&self) {
-        let idle = &mut *self.0.lock();
-        idle.all.retain(|_, some| {
-            some.retain(|(since, _)| since.elapsed() < IDLE_TIME);
+    pub fn sweep(&self) {
+        let Idle { all, room } = &mut *self.0.lock();
+        all.retain(|_, some| {
+            some.iter_mut().for_each(|(sweeps, _)| *sweeps += 1);
+            *room += some.extract_if(.., |(sweeps, _)| *sweeps >= IDLE_SWEEPS).count();
             !some.is_empty()
         });
-        idle.count = idle.all.values().map(Vec::len).sum();
     }
 }

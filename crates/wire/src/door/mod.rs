@@ -6,22 +6,19 @@
 
 mod address;
 mod connection;
+mod message;
 #[cfg(test)]
 mod tests;
 
 pub use address::Allowed;
+pub use message::{Answer, Headers, Patience, Request};
 pub use url::Url;
 
 use crate::Tasks;
-use bytes::Bytes;
-use connection::{Connection, IDLE_TIME, Pool};
-use http_body_util::Full;
-use hyper::header::{HOST, HeaderValue, LOCATION, USER_AGENT};
-use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use connection::{Connection, Pool, SWEEP_EVERY};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::Semaphore;
 use url::{Host, Position};
 
@@ -29,7 +26,7 @@ const URL_BYTES_MAX: usize = 8192;
 const REDIRECTS_MAX: usize = 5;
 /// Each takes a thread.
 const LOOKUPS_MAX: usize = 128;
-const AGENT: &str = concat!("tidings/", env!("CARGO_PKG_VERSION"));
+pub const AGENT: &str = concat!("tidings/", env!("CARGO_PKG_VERSION"));
 
 type Resolve = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
 
@@ -43,6 +40,7 @@ struct Inner {
     /// This blocks.
     resolve: Box<Resolve>,
     lookups: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
 }
 
 impl std::fmt::Debug for Door {
@@ -64,26 +62,10 @@ pub enum Unfit {
 pub struct Target {
     pub url: Url,
     is_trusted: bool,
-    path: Uri,
-    authority: HeaderValue,
+    /// Of a request, what follows the method up to the end of the `Host` header.
+    middle: String,
     /// Requests share connections if this is the same. The operator's are never anybody else's.
     pool: Arc<str>,
-}
-
-/// How much of an answer's body is read, and for how long.
-#[derive(Debug, Clone, Copy)]
-pub struct Patience {
-    pub bytes: usize,
-    pub time: Duration,
-}
-
-#[derive(Debug)]
-pub struct Answer {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-    /// The body ended within the patience.
-    pub is_whole: bool,
 }
 
 /// Refuses a URL that no server would send to. The fault doesn't repeat it, since it may hold a secret.
@@ -123,37 +105,39 @@ impl Target {
 }
 
 impl Door {
-    pub fn open(allowed: Allowed, tasks: &Tasks) -> Self {
+    /// Past `connections_max`, a request waits for one to close.
+    pub fn open(allowed: Allowed, connections_max: usize, tasks: &Tasks) -> Self {
         let resolve = |name: &str| Ok((name, 0).to_socket_addrs()?.map(|it| it.ip()).collect());
-        let door = Self::resolving(allowed, Box::new(resolve));
+        let door = Self::resolving(allowed, connections_max, Box::new(resolve));
         let own = door.clone();
         tasks.spawn_until_stopping(async move {
             loop {
-                tokio::time::sleep(IDLE_TIME / 4).await;
-                own.0.pool.close_old();
+                tokio::time::sleep(SWEEP_EVERY).await;
+                own.0.pool.sweep();
             }
         });
         door
     }
 
-    fn resolving(allowed: Allowed, resolve: Box<Resolve>) -> Self {
-        let lookups = Arc::new(Semaphore::new(LOOKUPS_MAX));
-        Self(Arc::new(Inner { allowed, pool: Pool::default(), resolve, lookups }))
+    fn resolving(allowed: Allowed, connections_max: usize, resolve: Box<Resolve>) -> Self {
+        let [lookups, connections] =
+            [LOOKUPS_MAX, connections_max].map(|most| Semaphore::new(most).into());
+        Self(Arc::new(Inner {
+            allowed,
+            pool: Pool::new(connections_max),
+            resolve,
+            lookups,
+            connections,
+        }))
     }
 
     /// Refuses what can be refused without looking a name up. `is_trusted` is for the operator.
     pub fn target(&self, text: &str, is_trusted: bool) -> Result<Target, Unfit> {
         let url = parse(text)?;
-        let malformed = |fault: &dyn ToString| {
-            Unfit::Malformed(format!("the URL is wrong: {}", fault.to_string()))
-        };
+        // The parser has percent-encoded every space and control character.
+        let path = &url[Position::BeforePath..Position::AfterQuery];
         let target = Target {
-            path: url[Position::BeforePath..Position::AfterQuery]
-                .parse()
-                .map_err(|it| malformed(&it))?,
-            authority: url[Position::BeforeHost..Position::AfterPort]
-                .parse()
-                .map_err(|it| malformed(&it))?,
+            middle: format!(" {path} HTTP/1.1\r\nhost: {}\r\n", url.authority()),
             pool: format!("{is_trusted} {}", &url[..Position::AfterPort]).into(),
             url,
             is_trusted,
@@ -202,47 +186,48 @@ impl Door {
     pub async fn send(
         &self,
         target: &Target,
-        (method, mut headers, body): (Method, HeaderMap, Bytes),
+        request: &Request,
         patience: Patience,
     ) -> Result<Answer, String> {
-        headers.insert(HOST, target.authority.clone());
-        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
-        let request = |headers| {
-            let mut request = Request::new(Full::new(body.clone()));
-            (*request.method_mut(), *request.uri_mut()) = (method.clone(), target.path.clone());
-            *request.headers_mut() = headers;
-            request
-        };
-        // The other end may have closed it meanwhile, which is no failure of this request.
+        // The other end may have closed it meanwhile, with a 408 or without. That is no failure of this request.
         if let Some(mut used) = self.0.pool.take(target)
-            && let Ok(answer) = used.exchange(request(headers.clone()), patience).await
+            && let Ok(answer) = used.exchange(target, request, patience).await
+            && answer.status != 408
         {
-            self.0.pool.put(target, used);
+            self.0.pool.put(target, used, &answer);
             return Ok(answer);
         }
         // Boxed, so that the many requests that find a connection are small.
-        let opened = Box::pin(async {
-            Connection::open(target, &self.permitted(target, self.look_up(target).await?)?).await
-        });
-        let mut new = opened.await?;
-        let answer = new.exchange(request(headers), patience).await?;
-        self.0.pool.put(target, new);
+        Box::pin(self.send_afresh(target, request, patience)).await
+    }
+
+    async fn send_afresh(
+        &self,
+        target: &Target,
+        request: &Request,
+        patience: Patience,
+    ) -> Result<Answer, String> {
+        let addresses = self.permitted(target, self.look_up(target).await?)?;
+        let turn =
+            Arc::clone(&self.0.connections).acquire_owned().await.map_err(|it| it.to_string())?;
+        let mut new = Connection::open(target, &addresses, turn).await?;
+        let answer = new.exchange(target, request, patience).await?;
+        self.0.pool.put(target, new, &answer);
         Ok(answer)
     }
 
     /// A `GET` that follows redirects.
     pub async fn get(&self, mut target: Target, patience: Patience) -> Result<Answer, String> {
         for _ in 0..=REDIRECTS_MAX {
-            let answer =
-                self.send(&target, (Method::GET, HeaderMap::new(), Bytes::new()), patience).await?;
-            let is_redirect = matches!(answer.status.as_u16(), 301..=303 | 307 | 308);
-            let Some(location) = answer.headers.get(LOCATION).filter(|_| is_redirect) else {
+            let answer = self.send(&target, &Request::get(), patience).await?;
+            let is_redirect = matches!(answer.status, 301..=303 | 307 | 308);
+            let Some(location) = answer.header("location").filter(|_| is_redirect) else {
                 return Ok(answer);
             };
             let refused = |cause: &dyn ToString| {
                 format!("a redirect was not followed: {}", cause.to_string())
             };
-            let next = target.url.join(&String::from_utf8_lossy(location.as_bytes()));
+            let next = target.url.join(location);
             let next = next.map_err(|it| refused(&it))?;
             target = self.target(next.as_str(), target.is_trusted).map_err(|it| refused(&it))?;
         }

@@ -3,6 +3,7 @@
 
 use super::*;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
@@ -11,7 +12,7 @@ const PATIENCE: Patience = Patience { bytes: 100, time: Duration::from_secs(5) }
 fn door(allowed: &[&str], resolve: impl Fn() -> Vec<IpAddr> + Send + Sync + 'static) -> Door {
     let mut networks = Allowed::default();
     allowed.iter().for_each(|text| networks.add(text).unwrap());
-    Door::resolving(networks, Box::new(move |_| Ok(resolve())))
+    Door::resolving(networks, 8, Box::new(move |_| Ok(resolve())))
 }
 
 /// Whether a tenant and the operator may name the host. This only classifies.
@@ -93,7 +94,7 @@ async fn serve(address: &str, answer: String) -> (u16, Arc<AtomicUsize>) {
 }
 
 async fn get(door: &Door, url: &str, is_trusted: bool) -> Result<u16, String> {
-    Ok(door.get(door.target(url, is_trusted).unwrap(), PATIENCE).await?.status.as_u16())
+    Ok(door.get(door.target(url, is_trusted).unwrap(), PATIENCE).await?.status)
 }
 
 #[tokio::test]
@@ -137,4 +138,21 @@ async fn each_redirect_is_checked_and_they_are_counted() {
             .contains("limit of 5")
     );
     assert_eq!(count.load(SeqCst), 6);
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_wait() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (door, url) = (door(&[], Vec::new), format!("http://{}/", listener.local_addr().unwrap()));
+    for _ in 0..9 {
+        let (door, url) = (door.clone(), url.clone());
+        tokio::spawn(async move { get(&door, &url, true).await });
+    }
+    let mut open = Vec::new();
+    for _ in 0..8 {
+        open.push(listener.accept().await.unwrap());
+    }
+    assert!(tokio::time::timeout(Duration::from_millis(50), listener.accept()).await.is_err());
+    open.pop();
+    assert!(listener.accept().await.is_ok());
 }

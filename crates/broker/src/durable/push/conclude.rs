@@ -67,7 +67,8 @@ impl Visit<'_> {
             };
             let is_spared = ended.is_outdated || attempt.outcome == Ending::Gone;
             item.spared += u32::from(is_spared);
-            let (deliveries, failures) = (item.deliveries, item.deliveries - item.spared);
+            let (deliveries, failures) =
+                (item.deliveries, item.deliveries.saturating_sub(item.spared));
             self.record_failure(sequence, attempt, deliveries == 1);
             let reason = match attempt.outcome {
                 _ if is_spared => {

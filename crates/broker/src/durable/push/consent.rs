@@ -77,7 +77,7 @@ impl Standing {
     ) -> Result<Self, Error> {
         let same = old.filter(|old| old.fields.to == fields.to);
         let mut new = match same.and_then(|old| Some((old.standing.as_deref()?, &old.fields))) {
-            Some((standing, before)) if before == fields && !is_agreed => standing.clone(),
+            Some((standing, before)) if before.sends_as(fields) && !is_agreed => standing.clone(),
             Some((standing, before)) => {
                 let retired = before.retire(&standing.retired, fields, now_us)?;
                 Self { fresh_us: now_us, retired, ..standing.clone() }

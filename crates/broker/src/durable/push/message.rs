@@ -41,6 +41,11 @@ fn cut(mut text: String) -> String {
 impl Line {
     /// A publisher has no say in it, so none can make a recipient take one event for another.
     fn message_id(&self, events: &[Handed]) -> String {
+        if let [Handed { entry, index, .. }] = events {
+            let (mut own, mut number) = (itoa::Buffer::new(), itoa::Buffer::new());
+            let (own, number) = (own.format(self.id), number.format(entry.number + *index as u64));
+            return ["msg_", own, "_", &entry.run.origin.id_prefix, number].concat();
+        }
         let mut hash = Sha256::new_with_prefix(self.id.to_le_bytes());
         for Handed { entry, index, .. } in events {
             hash.update(&entry.run.origin.id_prefix);
@@ -56,7 +61,10 @@ impl Line {
         let bytes: usize = events.iter().map(|one| one.entry.batch.record(one.index).len()).sum();
         let least = usize::from(!self.owner.is_unbounded);
         let units = (bytes / SENDING_UNIT_BYTES).clamp(least, SENDING_UNITS);
-        let _room = self.owner.usage.sending.acquire_many(units as u32).await;
+        let _room = match units {
+            0 => None,
+            _ => Some(Box::pin(self.owner.usage.sending.acquire_many(units as u32)).await),
+        };
 
         let (now_us, began) = (self.core.now_us(), Instant::now());
         let id = (!events.is_empty()).then(|| self.message_id(&events));

@@ -5,19 +5,27 @@ use crate::{Ending, Outcome};
 
 /// After so many attempts in a row have found it unavailable, it gets rests between them.
 const UNAVAILABLE_MAX: u32 = 5;
+/// The requests that may be open before any has been answered, so that a dead endpoint holds few.
+const FIRST_WINDOW: usize = 4;
 const REST_MAX_US: i64 = 60_000_000;
 /// A timer is too coarse to space requests more finely than this.
 const SLACK_US: i64 = 5000;
 
 /// Times are on the steady clock.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Pace {
-    /// The requests that may be open, while it recovers from being unavailable.
-    window: Option<usize>,
+    /// The requests that may be open. Each that is answered adds one.
+    window: usize,
     unavailable: u32,
     rests_until_us: i64,
     /// When the rate allows the next request.
     next_us: i64,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { window: FIRST_WINDOW, unavailable: 0, rests_until_us: 0, next_us: 0 }
+    }
 }
 
 impl Pace {
@@ -28,7 +36,7 @@ impl Pace {
 
     /// How many more requests it may have open.
     pub fn room(&self, push: &Push, open: usize) -> usize {
-        self.window.unwrap_or(usize::MAX).min(push.concurrency).saturating_sub(open)
+        self.window.min(push.concurrency).saturating_sub(open)
     }
 
     /// How many requests its rate and its rests allow now.
@@ -54,13 +62,13 @@ impl Pace {
         self.rest_until(now_us + Push::patience_us(outcome.retry_after));
         match outcome.ending {
             Ending::Unavailable => {
-                (self.window, self.unavailable) = (Some(1), self.unavailable.saturating_add(1));
+                (self.window, self.unavailable) = (1, self.unavailable.saturating_add(1));
                 if let Some(beyond @ 1..) = self.unavailable.checked_sub(UNAVAILABLE_MAX - 1) {
                     self.rest_until(now_us + push.delay_us(beyond).min(REST_MAX_US));
                 }
             }
-            Ending::Template => {}
-            _ => (self.window, self.unavailable) = (self.window.map(|open| open + 1), 0),
+            Ending::Template => self.window = self.window.saturating_add(1),
+            _ => (self.window, self.unavailable) = (self.window.saturating_add(1), 0),
         }
     }
 }

@@ -53,6 +53,8 @@ struct Dispatcher {
     epoch: u64,
     fresh_us: Option<i64>,
     asks: u32,
+    /// The pace's time that was last stored.
+    stored_us: i64,
     lingers_until_us: i64,
 }
 
@@ -96,6 +98,7 @@ pub(crate) fn attend(core: &Core, queue: &Arc<Queue>) {
             epoch,
             fresh_us,
             asks,
+            stored_us: 0,
             lingers_until_us,
         };
         courier.spawn(Box::pin(dispatcher.run()));
@@ -192,6 +195,7 @@ impl Dispatcher {
                 return Ok(Wait { deaf: ALL_LANES, ..Wait::default() });
             }
             let mut wait = self.start_more(visit, push)?;
+            self.store_rest(visit);
             let retry_us = visit.front.flights.first().map(|(until_us, ..)| until_us);
             let lasts_us = self.lingers_until_us.max(self.pace.ready_us());
             let times =
@@ -203,6 +207,16 @@ impl Dispatcher {
         Ok(wait)
     }
 
+    /// So that a restart forgets no long `Retry-After`, nor a slow rate.
+    fn store_rest(&mut self, visit: &mut Visit<'_>) {
+        let ready_us = self.pace.ready_us();
+        let left_us = ready_us - visit.steady_us;
+        if std::mem::replace(&mut self.stored_us, ready_us) != ready_us && left_us > REST_US {
+            let fresh_us = visit.settings.standing.fresh_us;
+            visit.front.progress.rest = Some((fresh_us, visit.transaction.time_us + left_us));
+        }
+    }
+
     fn conclude(
         &mut self,
         visit: &mut Visit<'_>,
@@ -210,8 +224,11 @@ impl Dispatcher {
         reports: Vec<Report>,
     ) -> Result<(), Error> {
         let fresh_us = visit.settings.standing.fresh_us;
-        if self.fresh_us.replace(fresh_us).is_some_and(|known_us| known_us != fresh_us) {
+        if self.fresh_us.replace(fresh_us) != Some(fresh_us) {
             (self.pace, self.asks) = (Pace::default(), 0);
+            if let Some((_, until_us)) = visit.front.progress.rest.filter(|it| it.0 == fresh_us) {
+                self.pace.rest_until(visit.steady_us + until_us - visit.transaction.time_us);
+            }
         }
         visit.freshen()?;
         let (mut all_ended, mut attempts) = (Vec::new(), Vec::new());

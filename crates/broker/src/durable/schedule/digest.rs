@@ -37,6 +37,8 @@ pub(super) struct Open {
     count: u32,
     /// Of its events as JSON.
     bytes: usize,
+    /// The sequence of the event that it got last.
+    last: u64,
     /// As it was when the digest began.
     by: Names,
 }
@@ -136,6 +138,13 @@ impl Sorter<'_, '_> {
         let now_us = entry.arrival_us.max(self.visit.front.progress.closed_us);
         let (print, _) = rule.by.print(one.view, is_firing);
         let mut old = self.sheet.get::<Open>(Shelf::Digests, &print)?;
+        if let Some((due_us, mut open)) = old.take_if(|(_, open)| open.last >= sequence) {
+            self.take_out_rewound(&mut open, sequence)?;
+            if open.count == 0 {
+                self.sheet.remove((Shelf::Digests, &print), due_us);
+            }
+            old = (open.count > 0).then_some((due_us, open));
+        }
         let is_over = |(due_us, open): &mut (i64, Open)| {
             *due_us <= entry.arrival_us || open.bytes + bytes > DIGEST_BYTES_MAX
         };
@@ -146,20 +155,16 @@ impl Sorter<'_, '_> {
         let (due_us, mut open) = old.unwrap_or_else(|| {
             let serial = &mut self.visit.front.progress.digests;
             *serial += 1;
-            (rule.due_us(now_us), Open { serial: *serial, count: 0, bytes: 0, by: rule.by.names() })
+            (
+                rule.due_us(now_us),
+                Open { serial: *serial, count: 0, bytes: 0, last: 0, by: rule.by.names() },
+            )
         });
-        (open.count, open.bytes) = (open.count + 1, open.bytes + bytes);
+        (open.count, open.bytes, open.last) = (open.count + 1, open.bytes + bytes, sequence);
         let (expires_us, event) = (entry.terms.expires_us.unwrap_or(NEVER), copy.as_event());
         let held = Held { due_us, expires_us, lane, is_firing, suppressed, bytes, event };
         let (serial, key) = (open.serial, Held::key(self.sheet.id, open.serial, sequence));
-        // A rewind can bring an event that the digest has already.
-        if sequence < self.visit.front.progress.held_before && self.sheet.row(&key)?.is_some() {
-            (open.count, open.bytes) = (open.count - 1, open.bytes - bytes);
-        } else {
-            let progress = &mut self.visit.front.progress;
-            (progress.held, progress.held_before) =
-                (progress.held + 1, progress.held_before.max(sequence + 1));
-        }
+        self.visit.front.progress.held += 1;
         self.sheet.set_row(key, Some(held.write()));
         self.visit.settle_with(lane, sequence, Mark::Digested, serial)?;
         if open.count >= rule.most || old_us.is_none() && !self.has_room() {
@@ -168,6 +173,24 @@ impl Sorter<'_, '_> {
             self.sheet.set((Shelf::Digests, &print), old_us, Some((due_us, open)));
         }
         Ok(Some((print, serial)))
+    }
+
+    /// Takes out the events from `first` on that a rewind is about to bring again.
+    fn take_out_rewound(&mut self, open: &mut Open, first: u64) -> Result<(), Error> {
+        let (from, until) = (
+            Held::key(self.sheet.id, open.serial, first),
+            Held::key(self.sheet.id, open.serial + 1, 0),
+        );
+        for (key, row) in self.sheet.rows(from, until, usize::MAX)? {
+            let (held, sequence) =
+                (Held::read(&row)?, key.last_chunk().copied().map_or(0, u64::from_be_bytes));
+            if sequence == first || self.visit.is_pending(held.lane, sequence)? {
+                (open.count, open.bytes) = (open.count - 1, open.bytes - held.bytes);
+                self.visit.front.progress.held -= 1;
+                self.sheet.set_row(key, None);
+            }
+        }
+        Ok(())
     }
 
     pub fn is_held(&self, serial: u64, sequence: u64) -> Result<bool, Error> {

@@ -94,6 +94,7 @@ pub(super) struct Window {
 pub(super) struct Gathering {
     pub by: By,
     pub most: u32,
+    pub fields: DigestFields,
     every: Option<Every>,
 }
 
@@ -131,7 +132,8 @@ impl Every {
 }
 
 impl Gathering {
-    fn read(DigestFields { every, zone: name, by, max }: &DigestFields) -> Result<Self, Error> {
+    fn read(fields: &DigestFields) -> Result<Self, Error> {
+        let DigestFields { every, zone: name, by, max } = fields;
         if every.is_none() && max.is_none() {
             return Err(Error::Request("`digest` needs `every`, `max` or both".into()));
         } else if max.is_some_and(|most| !(1..=DIGEST_EVENTS_MAX).contains(&most)) {
@@ -141,6 +143,7 @@ impl Gathering {
         let zone = zone("digest.zone", name.as_deref())?;
         Ok(Self {
             by: By::read("digest.by", by.as_ref())?,
+            fields: fields.clone(),
             most: max.unwrap_or(DIGEST_EVENTS_MAX),
             every: every.as_deref().map(|text| Every::read(text, zone)).transpose()?,
         })

@@ -34,6 +34,14 @@ pub(crate) fn text_of(value: Scalar<'_>) -> Option<Cow<'_, str>> {
     }
 }
 
+/// Where a firing or a digest has the value of a field that it goes by.
+pub(crate) fn in_firing(path: &Path) -> Path {
+    Path {
+        root: Root::Body,
+        steps: vec![Step::Key("key".into()), Step::Key(path.to_string().into())],
+    }
+}
+
 impl By {
     pub fn read(what: &str, names: Option<&Names>) -> Result<Self, Error> {
         let names = names.map_or(&[][..], Names::list);
@@ -48,9 +56,7 @@ impl By {
                     units::quoted(text)
                 ))
             })?;
-            let name = path.to_string();
-            let steps = vec![Step::Key("key".into()), Step::Key(name[..].into())];
-            Ok(Field { name, path, in_firing: Path { root: Root::Body, steps } })
+            Ok(Field { name: path.to_string(), in_firing: in_firing(&path), path })
         };
         names.iter().map(field).collect::<Result<_, Error>>().map(Self)
     }

@@ -15,6 +15,6 @@ mod sort;
 pub(super) use digest::{held_until, id_of_digest, is_digest};
 pub(super) use fields::Stages;
 pub use fields::{DedupeFields, DigestFields, LatestFields, Names, QuietFields, ThrottleFields};
-pub(super) use key::text_of;
+pub(super) use key::{in_firing, text_of};
 pub(super) use quiet::Quiet;
 pub(super) use sort::Sorting;

@@ -41,8 +41,8 @@ pub(crate) struct Sorting {
 /// A key's open window.
 #[derive(Debug, Serialize, Deserialize)]
 struct Opened {
-    until_us: i64,
-    /// Of the event that was let through.
+    /// The arrival and the sequence of the event that was let through.
+    since_us: i64,
     sequence: u64,
     dropped: u32,
 }
@@ -109,8 +109,10 @@ impl Visit<'_> {
         let (start, began) = (self.front.progress.sorted, Instant::now());
         let sheet = Sheet::new(&*core.tables, self.queue.id, self.front.progress.keys);
         let mut sorter = Sorter { visit: self, sheet, owner, bytes: 0, start };
-        let (horizon_us, has_marked) = sorter.sort_events()?;
-        sorter.close_leftovers()?;
+        let (horizon_us, has_marked) = match sorter.close_leftovers()? {
+            true => (i64::MIN, false),
+            false => sorter.sort_events()?,
+        };
         let due_us = sorter.do_what_is_due(horizon_us)?;
         let Sorter { sheet, owner, .. } = sorter;
         owner.spend(Quota::Cpu, began.elapsed().as_nanos() as u64, || steady_us);
@@ -257,17 +259,25 @@ impl Sorter<'_, '_> {
         let (arrival_us, sequence) = (one.entry.arrival_us, one.sequence);
         // After a rewind, the window starts again.
         match old.filter(|old| old.sequence < sequence) {
-            Some(old) if arrival_us < old.until_us => {
+            Some(old) if arrival_us < old.since_us + window.span_us => {
                 if shelf == Shelf::Throttles {
                     let new = Opened { dropped: old.dropped.saturating_add(1), ..old };
-                    self.sheet.set((shelf, &print), old_us, Some((new.until_us, new)));
+                    self.sheet.set(
+                        (shelf, &print),
+                        old_us,
+                        Some((new.since_us + window.span_us, new)),
+                    );
                 }
                 Ok(None)
             }
             old => {
-                let new = Opened { until_us: arrival_us + window.span_us, sequence, dropped: 0 };
+                let new = Opened { since_us: arrival_us, sequence, dropped: 0 };
                 if old_us.is_some() || self.has_room() {
-                    self.sheet.set((shelf, &print), old_us, Some((new.until_us, new)));
+                    self.sheet.set(
+                        (shelf, &print),
+                        old_us,
+                        Some((arrival_us + window.span_us, new)),
+                    );
                 }
                 Ok(Some(old.map_or(0, |old| old.dropped)))
             }
@@ -282,40 +292,49 @@ impl Sorter<'_, '_> {
         }
     }
 
-    /// Drops a key's last event, unless that is on its way. Gives when the key was due, if it was known.
+    /// Drops a key's last event, now or when its flight ends. Gives when the key was due, if it was known.
     fn supersede(&mut self, print: &Print, by: &Candidate<'_>) -> Result<Option<i64>, Error> {
         let Some((due_us, old)) = self.sheet.get::<Latest>(Shelf::Latest, print)? else {
             return Ok(None);
         };
-        let item = self.visit.front.lanes[usize::from(old.lane)].items.get(&old.sequence);
-        let is_out = item.and_then(|item| item.flight).is_some_and(|it| it.consumer.is_some());
-        if old.sequence < by.sequence && !is_out && self.still_waits(&old)? {
-            match old.digest {
-                Some(digest) => self.release(digest, &old, by.entry.arrival_us)?,
-                None => self.visit.settle(old.lane, old.sequence, Mark::Superseded)?,
+        if old.sequence < by.sequence && self.still_waits(&old)? {
+            let item = self.visit.front.lanes[usize::from(old.lane)].items.get_mut(&old.sequence);
+            match (old.digest, item.filter(|it| it.flight.is_some_and(|it| it.consumer.is_some())))
+            {
+                (Some(digest), _) => self.release(digest, &old, by.entry.arrival_us)?,
+                (_, Some(item)) => {
+                    item.is_outdated = true;
+                    self.visit.mark(old.lane, old.sequence, Mark::Outdated);
+                }
+                _ => self.visit.settle(old.lane, old.sequence, Mark::Superseded)?,
             }
         }
         Ok(Some(due_us))
     }
 
-    /// Sends the digests that were open when the subscription lost its `digest`.
-    fn close_leftovers(&mut self) -> Result<(), Error> {
-        let stages = self.visit.settings.rules.stages.as_ref();
-        if self.visit.front.progress.held == 0 || stages.is_some_and(|it| it.digest.is_some()) {
-            return Ok(());
+    /// Sends digests that were open when the subscription's `digest` changed. Gives whether there were any.
+    fn close_leftovers(&mut self) -> Result<bool, Error> {
+        let (stages, progress) =
+            (self.visit.settings.rules.stages.as_ref(), &self.visit.front.progress);
+        let rule = stages.and_then(|it| it.digest.as_ref()).map(|it| &it.fields);
+        if progress.held_by.as_deref() == rule {
+            return Ok(false);
         }
         let (from, until) =
             (Shelf::Digests.key(self.sheet.id, &[]), Shelf::Held.key(self.sheet.id, &[]));
-        for (key, row) in self.sheet.rows(from, until, DUE_MAX)? {
+        let rows = self.sheet.rows(from, until, DUE_MAX)?;
+        if rows.is_empty() {
+            self.visit.front.progress.held_by = rule.cloned().map(Box::new);
+        }
+        for (key, row) in &rows {
             let print = key.last_chunk().ok_or_else(|| tables::malformed(QUEUES))?;
-            let (due_us, open) = tables::decode(QUEUES, &row)?;
-            self.close(print, Some(due_us), &open, self.visit.transaction.time_us)?;
-            self.visit.front.sorting.is_drained = false;
+            let (due_us, open) = tables::decode(QUEUES, row)?;
+            self.close(print, Some(due_us), &open, due_us.min(self.visit.transaction.time_us))?;
             if self.bytes > BYTES_MAX {
                 break;
             }
         }
-        Ok(())
+        Ok(!rows.is_empty())
     }
 
     /// Sends digests and forgets keys. Gives when the next key is due.

@@ -7,11 +7,10 @@ use super::Gateway;
 use super::call::{Call, blocking};
 use super::reply::Reply;
 use crate::problem::Problem;
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, HOST, LINK};
-use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -20,7 +19,7 @@ use std::time::Duration;
 use tidings_broker::{Broker, Error, PublishOptions, SubscriptionFields, units};
 use tidings_event::limits::BODY_BYTES_MAX;
 use tidings_event::{Batch, EventBuf};
-use tidings_wire::door::{Patience, Target, Unfit, Url};
+use tidings_wire::door::{Patience, Request, Target, Unfit, Url};
 use tokio::time::timeout;
 use topic::Topic;
 
@@ -180,18 +179,16 @@ async fn change(call: Call, form: &Form) -> Reply {
 }
 
 async fn verify(gateway: &Gateway, target: &Target, challenge: &str) -> Result<(), String> {
-    let (request, patience) =
-        ((Method::GET, HeaderMap::new(), Bytes::new()), Patience { bytes: 256, time: ANSWER_TIME });
+    let (request, patience) = (&Request::get(), Patience { bytes: 256, time: ANSWER_TIME });
     let answer = timeout(ANSWER_TIME, gateway.outside.door.send(target, request, patience)).await;
     match answer.map_err(|_| "the subscriber didn't answer in time")?? {
         answer
-            if answer.status.is_success() && answer.body.trim_ascii() == challenge.as_bytes() =>
+            if (200..300).contains(&answer.status)
+                && answer.body.trim_ascii() == challenge.as_bytes() =>
         {
             Ok(())
         }
-        answer => {
-            Err(format!("the subscriber answered {} without the challenge", answer.status.as_u16()))
-        }
+        answer => Err(format!("the subscriber answered {} without the challenge", answer.status)),
     }
 }
 
@@ -211,8 +208,8 @@ async fn publish(call: Call, topic_url: &str) -> Reply {
     let fetched =
         fetched.map_err(|_| format!("it took longer than the limit of {ANSWER_TIME:?}")).flatten();
     let answer = fetched.and_then(|answer| match answer {
-        _ if !answer.status.is_success() => {
-            Err(format!("its server answered {}", answer.status.as_u16()))
+        _ if !(200..300).contains(&answer.status) => {
+            Err(format!("its server answered {}", answer.status))
         }
         _ if !answer.is_whole => {
             Err(format!("it broke off, or is over the limit of {} MiB", BODY_BYTES_MAX >> 20))
@@ -221,11 +218,11 @@ async fn publish(call: Call, topic_url: &str) -> Reply {
     });
     let answer =
         answer.map_err(|cause| Problem::request(format!("the topic can't be fetched: {cause}")))?;
+    let kind = answer.header("content-type").map(String::from);
     let (mut event, mut batch) =
         (EventBuf { topic, body: answer.body, ..EventBuf::default() }, Batch::default());
     event.attributes.set_text("source", topic_url);
-    let kind = answer.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    kind.into_iter().for_each(|kind| event.attributes.set_text("datacontenttype", kind));
+    kind.iter().for_each(|kind| event.attributes.set_text("datacontenttype", kind));
     let pending = crate::sized_work(event.body.len(), || {
         batch.push(event.as_event())?;
         Ok::<_, Problem>(broker.publish(batch, PublishOptions::default())?)
