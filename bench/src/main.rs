@@ -18,6 +18,7 @@ mod real;
 mod report;
 mod server;
 mod tenants;
+mod webhooks;
 mod websocket;
 
 use anyhow::Result;
@@ -56,6 +57,8 @@ enum Workload {
     Grants,
     /// One tenant's latency, while another floods or has its costliest filters
     Neighbours,
+    /// Signed, durable webhooks against wrk, and beside a thousand dead endpoints
+    Webhooks,
 }
 
 /// Races Tidings against its peers, and checks every answer.
@@ -156,6 +159,7 @@ fn main() -> Result<()> {
                 Workload::Urgent => durable::urgent::run,
                 Workload::Grants => tenants::run_grants,
                 Workload::Neighbours => tenants::run_neighbours,
+                Workload::Webhooks => webhooks::run,
             };
             run(&options, &mut targets)?;
         }
