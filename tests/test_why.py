@@ -9,6 +9,12 @@ from support.waiting import from_now, now, wait_past
 ARMED = "STATE('alarm').mode = 'armed'"
 
 
+def millisecond():
+    """The start of this one, since a delivery's times are kept no finer."""
+    time = now()
+    return time.replace(microsecond=time.microsecond // 1000 * 1000)
+
+
 def fate(work, id):
     answer = work.why(id)
     assert answer["detail"]
@@ -22,10 +28,10 @@ def test_an_event_waits_is_in_flight_and_is_acknowledged(server, ending):
     assert fate(work, id) == ("waiting", 0)
     work.nack(work.take(1))
     assert fate(work, id) == ("waiting", 1)
-    before, events = now(), work.take(1)
+    before, events = millisecond(), work.take(1)
     assert fate(work, id) == ("in_flight", 2)
     assert before <= datetime.fromisoformat(work.why(id)["at"]) <= now()
-    before, _, after = now(), work.ack(events), now()
+    before, _, after = millisecond(), work.ack(events), now()
     server.restart(ending)
     assert fate(work, id) == ("acknowledged", 2)
     assert before <= datetime.fromisoformat(work.why(id)["at"]) <= after
