@@ -117,6 +117,12 @@ def test_a_preview_is_what_is_sent(sent, server, tmp_path):
     assert (failed.returncode, "`template`, line 1: undefined" in failed.stderr) == (2, True)
 
 
+def test_an_empty_template_file_is_refused(tmp_path):
+    (tmp_path / "t").write_text("\n")
+    refused = tidings("preview", tmp_path / "t", "--template-file", tmp_path / "t")
+    assert (refused.returncode, "the file is empty" in refused.stderr) == (2, True)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_template_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "t").write_bytes('{"é":\r\n{{ data.n }}}\r\n'.encode(encoding))

@@ -81,7 +81,8 @@ pub struct TimingFlags {
 fn template_in(path: &str) -> Result<String, String> {
     let bytes = input::read_whole(Path::new(path), TEMPLATE_FILE_BYTES_MAX)
         .map_err(|it| format!("{it:#}"))?;
-    input::text_of(&bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8".into())
+    let text = input::text_of(&bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8")?;
+    if text.trim().is_empty() { Err("the file is empty".into()) } else { Ok(text) }
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
