@@ -10,6 +10,7 @@ pub mod eval;
 pub mod explain;
 mod expr;
 pub mod geo;
+mod jms;
 pub mod limits;
 pub mod parameters;
 mod parse;
@@ -31,12 +32,15 @@ pub use pattern::Query;
 pub enum Dialect {
     #[default]
     Tidings,
+    /// JMS message selectors, on attributes.
+    Jms,
 }
 
 impl Dialect {
     pub fn parse(self, source: &str) -> Result<Query, SyntaxError> {
         match self {
             Self::Tidings => parse_query(source),
+            Self::Jms => jms::parse(source).map(Query::Filter),
         }
     }
 }
@@ -47,7 +51,10 @@ impl std::str::FromStr for Dialect {
     fn from_str(name: &str) -> Result<Self, String> {
         match name {
             "tidings" => Ok(Self::Tidings),
-            _ => Err(format!("there is no dialect `{name}` in this version; use `tidings`")),
+            "jms" => Ok(Self::Jms),
+            _ => {
+                Err(format!("there is no dialect `{name}` in this version; use `tidings` or `jms`"))
+            }
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     filter: Option<String>,
 
-    /// The filter's language [default: tidings]
+    /// The filter's language: tidings, or jms for a message selector [default: tidings]
     #[arg(long, value_name = "NAME")]
     dialect: Option<String>,
 

@@ -79,7 +79,7 @@ struct Fields {
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     #[serde(rename = "where")]
     filter: Option<String>,
-    /// The filter's language [default: tidings]
+    /// The filter's language: tidings, or jms for a message selector [default: tidings]
     #[arg(long, value_name = "NAME")]
     dialect: Option<String>,
     /// Where a new one starts: now, earliest, a duration ago, a time or a position [default: now]

@@ -57,7 +57,7 @@ fn has_field(operand: &Operand) -> bool {
 }
 
 /// Beside `@time`, text that is a time is one.
-fn as_time_beside(other: &Operand, value: &mut Placed) {
+pub(crate) fn as_time_beside(other: &Operand, value: &mut Placed) {
     if let (true, Operand::Constant(Constant::Text(text))) = (other.is_event_time(), &value.operand)
         && let Some(time) = parse_instant(text)
     {
@@ -66,7 +66,7 @@ fn as_time_beside(other: &Operand, value: &mut Placed) {
 }
 
 impl Parser<'_> {
-    pub(super) fn build_arithmetic(
+    pub(crate) fn build_arithmetic(
         &self,
         left: Placed,
         operator: Arithmetic,
@@ -83,7 +83,7 @@ impl Parser<'_> {
         self.checked(Placed { operand, span, height }, folded)
     }
 
-    pub(super) fn build_negation(&self, inner: Placed) -> Result<Value> {
+    pub(crate) fn build_negation(&self, inner: Placed) -> Result<Value> {
         let folded = match &inner.operand {
             Operand::Constant(constant) => eval::negate(constant.into()),
             _ => None,

@@ -7,7 +7,7 @@ use tidings_event::Number;
 use tidings_event::time::parse_duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Word,
     /// A name in backticks.
     Name,
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Token<'a> {
+pub(crate) struct Token<'a> {
     pub kind: Kind,
     /// As it is written, with any quotes.
     pub text: &'a str,
@@ -60,7 +60,7 @@ impl Token<'_> {
 }
 
 /// The start of a piece of the filter, for a message.
-pub(super) fn brief(text: &str) -> String {
+pub(crate) fn brief(text: &str) -> String {
     const CHARS_MAX: usize = 40;
     let mut shown: String = text.chars().take(CHARS_MAX).filter(|c| !c.is_control()).collect();
     shown.extend(text.chars().nth(CHARS_MAX).map(|_| '…'));
@@ -102,7 +102,7 @@ fn word_length(text: &str) -> usize {
     text.find(|c| !is_name_char(c)).unwrap_or(text.len())
 }
 
-fn quoted(text: &str, start: usize, what: &str) -> Result<usize> {
+pub(crate) fn quoted(text: &str, start: usize, what: &str) -> Result<usize> {
     let (bytes, mut at) = (text.as_bytes(), 1);
     while let Some(found) = memchr::memchr(bytes[0], &bytes[at..]) {
         at += found + 1;

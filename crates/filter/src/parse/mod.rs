@@ -13,16 +13,17 @@ mod pattern;
 mod predicate;
 mod state;
 
-pub(crate) use lexer::is_name_char;
+pub(crate) use build::as_time_beside;
+pub(crate) use lexer::{Kind, Token, brief, is_name_char, quoted};
+pub(crate) use predicate::comparison;
 
 use crate::error::nearest;
 use crate::limits::{DEPTH_MAX, SOURCE_BYTES_MAX};
 use crate::{Constant, Expr, Operand, Path, Query, Root, Step, SyntaxError};
-use lexer::{Kind, Token, brief};
 use std::ops::Range;
 use tidings_event::Place;
 
-type Result<T> = std::result::Result<T, Box<SyntaxError>>;
+pub(crate) type Result<T> = std::result::Result<T, Box<SyntaxError>>;
 
 /// Parses a filter. One that is empty matches everything.
 pub fn parse(source: &str) -> std::result::Result<Expr, SyntaxError> {
@@ -52,12 +53,21 @@ fn with_parser<'a, T>(
     source: &'a str,
     read: impl FnOnce(&mut Parser<'a>) -> Result<T>,
 ) -> std::result::Result<T, SyntaxError> {
+    with_tokens(source, lexer::tokens, read)
+}
+
+/// Reads a filter that `split` makes the tokens of, and gives any fault its place.
+pub(crate) fn with_tokens<'a, T>(
+    source: &'a str,
+    split: fn(&'a str) -> Result<Vec<Token<'a>>>,
+    read: impl FnOnce(&mut Parser<'a>) -> Result<T>,
+) -> std::result::Result<T, SyntaxError> {
     let parsed = if source.len() > SOURCE_BYTES_MAX {
         let message =
             format!("the filter is longer than the limit of {} MiB", SOURCE_BYTES_MAX >> 20);
         Err(SyntaxError::new(0..0, message, "split it among several subscriptions"))
     } else {
-        lexer::tokens(source).and_then(|tokens| read(&mut Parser::new(source, tokens)))
+        split(source).and_then(|tokens| read(&mut Parser::new(source, tokens)))
     };
     parsed.map_err(|fault| SyntaxError {
         place: Place::of(source.as_bytes(), fault.span.start),
@@ -65,7 +75,7 @@ fn with_parser<'a, T>(
     })
 }
 
-struct Parser<'a> {
+pub(crate) struct Parser<'a> {
     source: &'a str,
     tokens: Vec<Token<'a>>,
     at: usize,
@@ -80,18 +90,18 @@ struct Parser<'a> {
     draft: pattern::Draft,
 }
 
-type Value = Box<Placed>;
+pub(crate) type Value = Box<Placed>;
 
 /// An operand, and where it was written.
 #[derive(Clone)]
-struct Placed {
-    operand: Operand,
-    span: Range<usize>,
+pub(crate) struct Placed {
+    pub operand: Operand,
+    pub span: Range<usize>,
     /// Of the operand's tree, which a long sum deepens with no parentheses.
-    height: usize,
+    pub height: usize,
 }
 
-enum Parsed {
+pub(crate) enum Parsed {
     Condition(Box<Expr>, Range<usize>),
     Value(Value),
 }
@@ -114,7 +124,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn peek(&self, ahead: usize) -> Token<'a> {
+    pub(crate) fn peek(&self, ahead: usize) -> Token<'a> {
         self.token_at(self.at + ahead)
     }
 
@@ -122,33 +132,33 @@ impl<'a> Parser<'a> {
         self.tokens[at.min(self.tokens.len() - 1)]
     }
 
-    fn take(&mut self) -> Token<'a> {
+    pub(crate) fn take(&mut self) -> Token<'a> {
         let token = self.peek(0);
         self.at = (self.at + 1).min(self.tokens.len() - 1);
         token
     }
 
-    fn eat(&mut self, spelling: &str) -> bool {
+    pub(crate) fn eat(&mut self, spelling: &str) -> bool {
         let found = self.peek(0).is(spelling);
         self.at += usize::from(found);
         found
     }
 
-    fn expect(&mut self, spelling: &str, hint: &str) -> Result<()> {
+    pub(crate) fn expect(&mut self, spelling: &str, hint: &str) -> Result<()> {
         if self.eat(spelling) { Ok(()) } else { Err(self.expected(&format!("`{spelling}`"), hint)) }
     }
 
-    fn expected(&self, what: &str, hint: &str) -> Box<SyntaxError> {
+    pub(crate) fn expected(&self, what: &str, hint: &str) -> Box<SyntaxError> {
         let token = self.peek(0);
         SyntaxError::new(token.span(), format!("expected {what} but found {}", token.named()), hint)
     }
 
     /// From `start` to the end of the last token taken.
-    fn span_from(&self, start: usize) -> Range<usize> {
+    pub(crate) fn span_from(&self, start: usize) -> Range<usize> {
         start..self.tokens[self.at.saturating_sub(1)].span().end
     }
 
-    fn text(&self, span: &Range<usize>) -> String {
+    pub(crate) fn text(&self, span: &Range<usize>) -> String {
         brief(&self.source[span.clone()])
     }
 
@@ -211,7 +221,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The condition that began at `start`, and ends with the last token taken.
-    fn finish(&self, expr: Expr, start: usize) -> Parsed {
+    pub(crate) fn finish(&self, expr: Expr, start: usize) -> Parsed {
         Parsed::Condition(Box::new(expr), self.span_from(start))
     }
 
@@ -369,7 +379,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn too_deep(span: Range<usize>) -> Box<SyntaxError> {
+pub(crate) fn too_deep(span: Range<usize>) -> Box<SyntaxError> {
     let message = format!("the filter is nested deeper than the limit of {DEPTH_MAX} levels");
     SyntaxError::new(span, message, "flatten it: AND, OR and IN take any number of parts")
 }

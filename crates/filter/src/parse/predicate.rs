@@ -13,7 +13,7 @@ pub(super) const WORDS: [&str; 8] =
     ["IN", "BETWEEN", "LIKE", "ILIKE", "STARTS", "ENDS", "CONTAINS", "MATCHES"];
 
 /// The comparison that a sign stands for, and whether it is negated.
-pub(super) fn comparison(token: Token<'_>) -> Option<(Comparison, bool)> {
+pub(crate) fn comparison(token: Token<'_>) -> Option<(Comparison, bool)> {
     Some(match token.text {
         "=" | "==" => (Comparison::Equal, false),
         "!=" | "<>" => (Comparison::Equal, true),
@@ -141,7 +141,7 @@ impl<'a> Parser<'a> {
         self.expect(")", HINT).map(|()| list)
     }
 
-    fn quoted(&mut self, what: &str, example: &str) -> Result<Token<'a>> {
+    pub(crate) fn quoted(&mut self, what: &str, example: &str) -> Result<Token<'a>> {
         match self.peek(0).kind {
             Kind::Text => Ok(self.take()),
             _ => {
@@ -151,7 +151,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn like(&mut self, ignores_case: bool) -> Result<Test> {
+    /// The pattern of a `LIKE`, and its escape.
+    pub(crate) fn like_pattern(&mut self) -> Result<(Token<'a>, Option<char>)> {
         const EXAMPLE: &str = "x LIKE '100!%' ESCAPE '!'";
         let pattern = self.quoted("a pattern", "x LIKE 'a%'")?;
         let mut escape = None;
@@ -165,6 +166,11 @@ impl<'a> Parser<'a> {
                 )
             })?);
         }
+        Ok((pattern, escape))
+    }
+
+    fn like(&mut self, ignores_case: bool) -> Result<Test> {
+        let (pattern, escape) = self.like_pattern()?;
         let like = Like::new(&pattern.unquoted(), escape, ignores_case);
         like.map(|like| Test::Like(Box::new(like))).map_err(|message| {
             SyntaxError::new(pattern.span(), message, "shorten it, or double an escape to match it")

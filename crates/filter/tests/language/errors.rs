@@ -2,11 +2,15 @@
 
 use crate::support::{case_lines, check_all};
 use tidings_event::Place;
-use tidings_filter::parse;
+use tidings_filter::{Expr, SyntaxError, parse};
 
 #[test]
 fn each_error_has_its_place_and_hint() {
-    check_all(case_lines(include_str!("../cases/errors.txt")), |line| {
+    check_errors(include_str!("../cases/errors.txt"), parse);
+}
+
+pub fn check_errors(cases: &str, parse: fn(&str) -> Result<Expr, SyntaxError>) {
+    check_all(case_lines(cases), |line| {
         let [marked, message, hint] = line.split(" ## ").collect::<Vec<_>>().try_into().unwrap();
         let source = marked.replace(['«', '»'], "");
         let fault = parse(&source).err().ok_or(format!("{marked}\n  is accepted"))?;

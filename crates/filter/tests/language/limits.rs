@@ -14,7 +14,7 @@ fn assert_limit(limit: usize, filter: impl Fn(usize) -> String) {
 }
 
 /// The stack of a tokio worker. Frames are largest in a debug build, which is what tests are.
-fn on_a_small_stack(work: impl FnOnce() + Send + 'static) {
+pub fn on_a_small_stack(work: impl FnOnce() + Send + 'static) {
     std::thread::Builder::new().stack_size(2 << 20).spawn(work).unwrap().join().unwrap();
 }
 

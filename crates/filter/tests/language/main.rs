@@ -7,4 +7,5 @@ mod limits;
 mod manual;
 mod meaning;
 mod random;
+mod selectors;
 mod support;

@@ -3,6 +3,7 @@
 //! `TIDINGS_SEEDS=1000 cargo test --release -p tidings-matcher` tries more seeds than CI does.
 
 mod generate;
+mod selectors;
 mod states;
 
 use fastrand::Rng;

@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "subscriptions")]
     count: bool,
 
-    /// The filter's language
+    /// The filter's language: tidings, or jms for a message selector
     #[arg(long, value_name = "NAME", default_value = "tidings")]
     dialect: Dialect,
 

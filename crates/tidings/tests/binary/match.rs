@@ -75,6 +75,14 @@ fn a_fault_in_the_filter_is_drawn() {
 }
 
 #[test]
+fn a_selector_reads_the_envelope() {
+    let select = |selector| run(&["match", "--dialect", "jms", selector, "--count"], CLOUD_EVENT);
+    select("JMSType = 't' AND n IS NULL").is(0, "1\n");
+    select("n = 1").is(1, "0\n");
+    select("n != 1").is(2, "").says("hint: write <>");
+}
+
+#[test]
 fn a_filter_may_start_with_a_minus() {
     for filter in ["-hours < 0", "-1 < hours"] {
         run(&["match", filter, "--count"], r#"{"hours":2}"#).is(0, "1\n");
