@@ -1,8 +1,8 @@
 //! What a session that fell behind is owed: for each stretch of the log, a count of its matches.
 //!
 //! The events themselves are found again in the log, and what is then left of a count is exactly
-//! what was missed. A filter that reads state might decide otherwise by then, so its matches are
-//! also *pinned*: noted by their sequences.
+//! what was missed. A filter that reads state might decide otherwise by then, and a group would, so
+//! their matches are also *pinned*: noted by their sequences.
 
 use crate::parcel::Hit;
 use hashbrown::{HashMap, HashSet};
@@ -21,7 +21,7 @@ const PINS_MAX: usize = 500_000;
 /// Events by version.
 pub(crate) type Counts = HashMap<u32, u64>;
 
-/// The versions that have started and not ended, and those of a session that read state.
+/// The versions that have started and not ended, and those whose matches are pinned.
 #[derive(Debug, Default)]
 pub(crate) struct Owed {
     pub counted: HashSet<u32>,

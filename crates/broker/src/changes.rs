@@ -3,6 +3,7 @@
 //! made together.
 
 use crate::commit::{Fence, Member};
+use crate::group::{GROUPED, Seat};
 use crate::outbox::Outbox;
 use crate::patterns::{self, Tap};
 use crate::session::presence;
@@ -35,6 +36,11 @@ pub(crate) enum Change {
         started: oneshot::Sender<()>,
     },
     Remove(Member),
+    /// Removes a member. `ended` gets a sequence before which all its events are, once they are released.
+    End {
+        member: Member,
+        ended: oneshot::Sender<u64>,
+    },
     /// Removes all of a session's members, and frees its slot.
     Close {
         slot: u32,
@@ -65,13 +71,14 @@ pub(crate) fn run(core: &Core, receiver: &mpsc::Receiver<Change>) {
 }
 
 fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
-    core.index.change(|editor| group.iter().for_each(|change| terms.edit(editor, change)));
+    core.index.change(|editor| group.iter().for_each(|change| terms.edit(core, editor, change)));
 
     // Publishers hold their snapshot until they have staged, and the change has waited for the old
     // snapshots. So each event that is staged from now on is matched with what was just added.
     let (mut replaced, mut wakers, mut detached) = (Vec::new(), Vec::new(), Vec::new());
     let (mut left, mut taps, mut tapped) = (Vec::new(), Vec::new(), Vec::new());
     let mut commit = core.commit.lock();
+    terms.joined.drain(..).for_each(|seat| seat.start());
     for change in group {
         match change {
             Change::Add { member, replaces, started, .. } => {
@@ -81,6 +88,14 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
                 }
                 replaced
                     .extend(replaces.map(|version| Change::Remove(Member { version, ..member })));
+            }
+            Change::End { member, ended } => {
+                if let Some(outbox) = commit.outboxes.get(member.slot).cloned() {
+                    let (replaces, sequence) = (Some(member.version), commit.end.sequence);
+                    // No subscription has the version 0.
+                    let fence = Fence { outbox, version: 0, replaces, sequence, started: ended };
+                    commit.open.push_fence(fence);
+                }
             }
             Change::Tap { tap, started } => {
                 taps.push(*tap);
@@ -97,7 +112,8 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
     drop(commit);
     wakers.into_iter().for_each(Waker::wake);
     if !replaced.is_empty() {
-        core.index.change(|editor| replaced.iter().for_each(|change| terms.edit(editor, change)));
+        core.index
+            .change(|editor| replaced.iter().for_each(|change| terms.edit(core, editor, change)));
     }
     if !taps.is_empty() || !terms.untapped.is_empty() {
         patterns::steer(core, taps, std::mem::take(&mut terms.untapped));
@@ -110,24 +126,48 @@ fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
 
 #[derive(Default)]
 struct Terms {
-    /// By slot and version, what is in the index.
-    filters: HashMap<u32, HashMap<u32, TermId>>,
+    /// By slot and version, what is in the index, and whether it is in a group.
+    filters: HashMap<u32, HashMap<u32, (TermId, bool)>>,
+    /// Of those in groups, the ones that have yet to start.
+    joined: Vec<Arc<Seat>>,
     /// By slot, the versions that have patterns. Then those whose patterns are to end.
     tapped: HashMap<u32, HashSet<u32>>,
     untapped: Vec<Member>,
 }
 
+fn in_index(member: Member, is_grouped: bool) -> u64 {
+    u64::from(member) | if is_grouped { GROUPED } else { 0 }
+}
+
+fn remove(
+    core: &Core,
+    editor: &mut Editor<'_>,
+    member: Member,
+    (term, is_grouped): (TermId, bool),
+) {
+    editor.remove(term, in_index(member, is_grouped));
+    if is_grouped {
+        core.groups.leave(member);
+    }
+}
+
 impl Terms {
-    fn edit(&mut self, editor: &mut Editor<'_>, change: &Change) {
+    fn edit(&mut self, core: &Core, editor: &mut Editor<'_>, change: &Change) {
         match *change {
-            Change::Add { member, ref selection, .. } => {
-                let term = editor.insert(&selection.topic, &selection.filter, member.into());
-                self.filters.entry(member.slot).or_default().insert(member.version, term);
+            Change::Add {
+                member,
+                selection: Selection { ref topic, ref filter, ref group, .. },
+                ..
+            } => {
+                let term = editor.insert(topic, filter, in_index(member, group.is_some()));
+                let own = self.filters.entry(member.slot).or_default();
+                own.insert(member.version, (term, group.is_some()));
+                self.joined.extend(group.as_ref().map(|name| core.groups.join(member, name)));
             }
             Change::Tap { ref tap, .. } => {
                 self.tapped.entry(tap.member.slot).or_default().insert(tap.member.version);
             }
-            Change::Remove(member) => {
+            Change::Remove(member) | Change::End { member, .. } => {
                 if self.tapped.get_mut(&member.slot).is_some_and(|own| own.remove(&member.version))
                 {
                     self.untapped.push(member);
@@ -137,7 +177,7 @@ impl Terms {
                     .get_mut(&member.slot)
                     .and_then(|terms| terms.remove(&member.version))
                 {
-                    editor.remove(term, member.into());
+                    remove(core, editor, member, term);
                 }
             }
             Change::Left { .. } => {}
@@ -145,7 +185,7 @@ impl Terms {
                 let tapped = self.tapped.remove(&slot).unwrap_or_default();
                 self.untapped.extend(tapped.into_iter().map(|version| Member { slot, version }));
                 for (version, term) in self.filters.remove(&slot).unwrap_or_default() {
-                    editor.remove(term, Member { slot, version }.into());
+                    remove(core, editor, Member { slot, version }, term);
                 }
             }
         }

@@ -7,7 +7,7 @@ use crate::transaction::Transaction;
 use serde_json::{Value, json};
 use tidings_pattern::{Rule, Snag};
 
-pub(crate) const TOPIC: &str = "$tidings/gap";
+pub const TOPIC: &str = "$tidings/gap";
 pub(crate) const TYPE: &str = "tidings.gap";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

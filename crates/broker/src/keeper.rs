@@ -4,7 +4,7 @@ use crate::changes::{self, Change};
 use crate::publish::Sender;
 use crate::tables::KEYS;
 use crate::transaction::Transaction;
-use crate::{Broker, Core, Error, census, commit, durable, notice, patterns, timers};
+use crate::{Broker, Core, Error, census, client, commit, durable, notice, patterns, timers};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -95,6 +95,7 @@ fn upkeep(core: &Core) -> Result<bool, Error> {
             drop_old_keys(core, memory)?;
             durable::resume_backfills(core)?;
             durable::resume_regrants(core)?;
+            client::resume(core)?;
         }
         memory.sweeper.step(core)?;
     }

@@ -143,7 +143,7 @@ pub(crate) fn publish_due(draft: &mut Draft<'_>, id: &Owned) -> Result<(), Error
     if core.access.owner(owner.as_ref()).allows(Verb::Publish, &batch.event(0), stamp) {
         draft.transaction.add(batch, Sender { class, publisher, ..Sender::default() });
     } else {
-        access::audit_dropped(draft, id, batch.event(0).topic);
+        access::audit_dropped(draft, "id", id, batch.event(0).topic);
     }
     Ok(())
 }

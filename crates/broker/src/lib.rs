@@ -14,6 +14,7 @@ mod backlog;
 mod catalogue;
 mod census;
 mod changes;
+mod client;
 mod clock;
 mod commit;
 mod courier;
@@ -22,6 +23,7 @@ mod durable;
 mod error;
 mod feedback;
 mod gap;
+mod group;
 mod keeper;
 mod later;
 pub mod limits;
@@ -50,7 +52,8 @@ pub use access::{
     ANONYMOUS, GrantFields, Hook, HookFields, HookKey, Issuer, OPERATOR, Policy, Quota,
     QuotaFields, Quotas, Role, RoleFields, Seat, Signature, Step, TOKEN_PREFIX, Token, TokenFields,
 };
-pub use catalogue::{Channel, ChannelFields, Class, ClassFields, Template, trim_prefix};
+pub use catalogue::{Channel, ChannelFields, Class, ClassFields, INBOXES, Template, trim_prefix};
+pub use client::{Client, Notes, Stay, Will};
 pub use clock::{Clock, SystemClock};
 pub use commit::{Pending, Ticket};
 pub use courier::{Courier, Destination, Ending, Message, Outcome, Route};
@@ -59,13 +62,15 @@ pub use durable::{
     Names, Order, Picked, QuietFields, Subscription, SubscriptionFields, ThrottleFields, Verdict,
 };
 pub use error::Error;
+pub use gap::TOPIC as GAPS;
 pub use later::Scheduled;
 pub use parcel::{Delivery, Events};
-pub use publish::{Place, PublishOptions, Published, Reach, Stamped};
+pub use publish::{EXPIRY, Place, PublishOptions, Published, REPEATABLE, Reach, Stamped};
+pub use receipt::takes_feedback;
 pub use selection::{Selection, Wish};
-pub use session::Session;
+pub use session::{Session, Values};
 pub use start::Start;
-pub use state::{Condition, State, StateChange, StateOptions, Tags};
+pub use state::{CREATED, Condition, DELETED, State, StateChange, StateOptions, Tags, UPDATED};
 pub use tables::Listing;
 pub use tidings_pattern::{Alert, Options as PatternOptions, Standing};
 pub use tidings_store::Priority;
@@ -141,6 +146,8 @@ struct Core {
     access: Arc<access::Access>,
     census: census::Census,
     catalogue: catalogue::Catalogue,
+    clients: client::Clients,
+    groups: group::Groups,
     durables: durable::Durables,
     patterns: patterns::Patterns,
     states: Arc<state::Cache>,
@@ -189,6 +196,8 @@ impl Broker {
             drafts: Default::default(),
             index: Index::with_states(states.clone()),
             catalogue,
+            clients: Default::default(),
+            groups: Default::default(),
             durables: Default::default(),
             states,
             signer,
@@ -222,6 +231,15 @@ impl Broker {
         self.flush();
         self.core.commit.lock().outboxes.close();
         self.core.durables.wake_all();
+    }
+
+    pub fn name(&self) -> &str {
+        self.core.run.origin.source.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// By its clock, in microseconds since 1970.
+    pub fn now_us(&self) -> i64 {
+        self.core.now_us()
     }
 
     pub fn is_closed(&self) -> bool {

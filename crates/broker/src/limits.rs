@@ -23,6 +23,9 @@ pub const DESCRIPTION_BYTES_MAX: usize = 4096;
 /// Channels, and likewise templates and classes.
 pub const CHANNELS_MAX: usize = 10_000;
 pub const DURABLES_MAX: usize = 10_000_000;
+/// Clients that outlast their connections, and the durable subscriptions that one client holds.
+pub const CLIENTS_MAX: usize = 10_000_000;
+pub const HELD_MAX: usize = 1000;
 /// Subscriptions that are put in one call.
 pub const PUT_TOGETHER_MAX: usize = 1_000_000;
 /// Items in one page of a list.

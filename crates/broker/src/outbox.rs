@@ -203,7 +203,7 @@ impl Outbox {
         }
     }
 
-    /// Says, before it starts, that a version's filter reads state.
+    /// Says, before it starts, that a version's matches are to be pinned.
     pub fn pin(&self, version: u32) {
         self.state.lock().owed.pinned.insert(version);
     }

@@ -6,6 +6,7 @@ use crate::position::Position;
 use std::sync::{Arc, OnceLock};
 use tidings_event::cloudevents::Writer;
 use tidings_event::frame::DeliveryWriter;
+use tidings_event::wire::{is_same, take_bytes};
 use tidings_event::{Batch, Event, Origin, Stamp};
 use tidings_store::{Entry, Terms};
 
@@ -116,6 +117,22 @@ impl Events {
         self.parcels.is_empty()
     }
 
+    /// The event at a place, as if for no subscription.
+    pub fn get(&self, place: usize) -> Option<Delivery<'_>> {
+        let mut index = place;
+        let is_here = |parcel: &&Parcel| {
+            index.checked_sub(parcel.entry.batch.len()).map(|later| index = later).is_none()
+        };
+        let parcel = self.parcels.iter().find(is_here)?;
+        Some(Delivery {
+            parcel,
+            origin: parcel.origin(),
+            index,
+            subscriptions: &[],
+            redacted: None,
+        })
+    }
+
     /// Each event, as if for these subscriptions of a connection.
     pub fn iter<'a>(&'a self, subscriptions: &'a [u32]) -> impl Iterator<Item = Delivery<'a>> {
         self.parcels.iter().flat_map(move |parcel| {
@@ -164,6 +181,20 @@ impl<'a> Delivery<'a> {
         self.redacted.map_or(whole, |part| part.stamp(whole))
     }
 
+    /// The event's body, if it has this head and no field is hidden.
+    #[inline(always)]
+    pub fn body_after(&self, head: &[u8]) -> Option<&'a [u8]> {
+        let (own, mut rest) = self.batch().record(self.index).split_at_checked(head.len())?;
+        (self.redacted.is_none() && is_same(own, head)).then(|| take_bytes(&mut rest))?
+    }
+
+    /// As [`Batch::parts`], unless fields are hidden.
+    #[inline]
+    pub fn parts(&self) -> Option<(&'a [u8], &'a [u8])> {
+        self.redacted.is_none().then(|| self.batch().parts(self.index))
+    }
+
+    #[inline]
     pub fn event(&self) -> Event<'a> {
         self.redacted.map_or_else(|| self.batch().event(self.index), Redacted::event)
     }

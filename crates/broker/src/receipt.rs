@@ -49,6 +49,13 @@ pub(crate) enum Purpose {
     Password = 4,
 }
 
+/// Whether an event's receipt can be used to answer its publisher.
+pub fn takes_feedback(receipt: &str) -> bool {
+    let mut start = [0; 3];
+    let read = receipt.get(1..5).map(|text| BASE64_URL_SAFE_NO_PAD.decode_slice(text, &mut start));
+    matches!(read, Some(Ok(_))) && start[0] & HAS_REPLY != 0
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Signer(Hmac<Sha256>);
 
@@ -131,6 +138,7 @@ mod tests {
             .map(|(claim, reply)| Receipt { claim, reply })
         {
             let text = ours.write(receipt.clone());
+            assert_eq!(takes_feedback(&text), receipt.reply.is_some());
             assert_eq!(ours.read(&text), Ok(receipt));
             assert!(theirs.read(&text).is_err());
             for at in (0..text.len()).filter(|at| *at < 100 || text.len() - at < 40) {

@@ -3,7 +3,7 @@
 use crate::access::Quota;
 use crate::access::gate::Gate;
 use crate::{Broker, Error, feedback};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use tidings_event::TopicPattern;
 use tidings_event::topic::Level;
 use tidings_filter::cost::SOURCE_BYTES_PER_UNIT;
@@ -22,6 +22,8 @@ pub struct Selection {
     source_bytes: u32,
     /// If it has one, `topic` and `filter` are narrowed to what the subscriber may see.
     gate: Option<Arc<Gate>>,
+    /// With its owner, the [group](crate::group) that a live subscription is in.
+    pub(crate) group: Option<Arc<str>>,
 }
 
 /// The parts of a selection, as a client gives them.
@@ -57,6 +59,16 @@ impl Broker {
         Ok(selection)
     }
 
+    /// The same selection for a live subscription that shares its events with the caller's others of
+    /// this group: each event goes to one of those that match it.
+    pub fn in_group(&self, selection: Selection, group: &str) -> Result<Selection, Error> {
+        if selection.rule().is_some() {
+            let detail = "a group can't share a pattern; have a durable subscription republish it";
+            return Err(Error::Request(detail.into()));
+        }
+        Ok(Selection { group: Some([self.owner()?, "\0", group].concat().into()), ..selection })
+    }
+
     pub(crate) fn check_length(&self, filter: Option<&str>) -> Result<(), Error> {
         let least = filter.map_or(0, str::len) / SOURCE_BYTES_PER_UNIT;
         self.principal()?.check_amount(Quota::FilterCost, least as u64)
@@ -65,12 +77,14 @@ impl Broker {
 
 impl Default for Selection {
     fn default() -> Self {
+        static EVERYTHING: LazyLock<Arc<Expr>> = LazyLock::new(|| Arc::new(Expr::everything()));
         Self {
             topic: TopicPattern::everything(),
-            filter: Arc::new(Expr::everything()),
+            filter: Arc::clone(&EVERYTHING),
             pattern: None,
             source_bytes: 0,
             gate: None,
+            group: None,
         }
     }
 }
@@ -139,6 +153,15 @@ impl Selection {
     pub(crate) fn cost(&self) -> u64 {
         let own = self.rule().map_or_else(|| self.asked().filter.cost(), |rule| rule.cost());
         own.max(u64::from(self.source_bytes) / SOURCE_BYTES_PER_UNIT as u64)
+    }
+
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    /// Whether a session can't find its matches again in the log, and so must note them as they come.
+    pub(crate) fn needs_pins(&self) -> bool {
+        self.group.is_some() || self.filter.reads_state()
     }
 
     pub(crate) fn rule(&self) -> Option<&Arc<Rule>> {

@@ -25,6 +25,9 @@ pub(crate) const TOKENS: Table = Table(11);
 pub(crate) const ROLES: Table = Table(12);
 pub(crate) const BANS: Table = Table(13);
 pub(crate) const HOOKS: Table = Table(14);
+pub(crate) const CLIENTS: Table = Table(15);
+pub(crate) const NOTES: Table = Table(16);
+pub(crate) const HOLDS: Table = Table(17);
 
 /// One page of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]

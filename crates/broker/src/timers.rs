@@ -2,7 +2,7 @@
 
 use crate::draft::Draft;
 use crate::tables::{self, Owned, TIMERS};
-use crate::{Core, Error, Ticket, commit, durable, later, state};
+use crate::{Core, Error, Ticket, client, commit, durable, later, state};
 use hashbrown::HashMap;
 
 /// Timers that are fired before their changes are waited for.
@@ -14,6 +14,7 @@ pub(crate) enum Kind {
     Scheduled = 0,
     StateLease = 1,
     SubscriptionLease = 2,
+    Client = 3,
 }
 
 #[derive(Debug, Clone)]
@@ -40,7 +41,7 @@ impl Timer {
         let (due, rest) = key.split_first_chunk()?;
         let ([kind], rest) = rest.split_first_chunk()?;
         let (rank, owned) = rest.split_first_chunk()?;
-        let kind = *[Kind::Scheduled, Kind::StateLease, Kind::SubscriptionLease]
+        let kind = *[Kind::Scheduled, Kind::StateLease, Kind::SubscriptionLease, Kind::Client]
             .get(usize::from(*kind))?;
         let name = Owned::of_key(owned);
         Some(Self {
@@ -101,6 +102,7 @@ fn fire(core: &Core, key: &[u8], lapsed: &mut Vec<(Owned, u64)>) -> Result<Optio
         Kind::Scheduled => later::publish_due(&mut draft, &timer.name)?,
         Kind::StateLease => state::lapse(&mut draft, timer.name.name())?,
         Kind::SubscriptionLease => lapsed.extend(durable::lapse(&mut draft, &timer.name)?),
+        Kind::Client => client::fall_due(&mut draft, &timer.name, lapsed)?,
     }
     Ok(Some(draft.stage()?.ticket))
 }

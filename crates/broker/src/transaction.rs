@@ -45,6 +45,8 @@ pub(crate) struct Staged {
     /// Of a client's events.
     pub published: Published,
     pub reach: Reach,
+    /// Whether any subscription wants any of its events, if only for a pattern.
+    pub is_wanted: bool,
     /// Of its first event.
     pub sequence: u64,
 }
@@ -132,8 +134,8 @@ impl<'a> Transaction<'a> {
                 },
             )?;
         }
-        let reach = fanout.reach();
-        if self.needs_a_match && !fanout.has_matches() {
+        let (reach, is_wanted) = (fanout.reach(), fanout.has_matches());
+        if self.needs_a_match && !is_wanted {
             return Ok(Some(Staged::default()));
         }
         let last_id = self.keys.as_ref().and_then(|keys| keys.last_id(core, &self.parts));
@@ -157,7 +159,7 @@ impl<'a> Transaction<'a> {
             }
         }
         let mut staged = self.place(&mut commit, fanout, last_id)?;
-        staged.reach = reach;
+        (staged.reach, staged.is_wanted) = (reach, is_wanted);
         Ok(Some(staged))
     }
 
@@ -226,6 +228,6 @@ impl<'a> Transaction<'a> {
             }
             Ticket::default()
         };
-        Ok(Staged { ticket, published, reach: Reach::default(), sequence })
+        Ok(Staged { ticket, published, sequence, ..Staged::default() })
     }
 }

@@ -93,7 +93,7 @@ fn take<'a>(input: &mut &'a [u8]) -> Option<Attribute<'a>> {
 }
 
 impl Attribute<'_> {
-    fn check(&self) -> Result<(), Invalid> {
+    pub fn check(&self) -> Result<(), Invalid> {
         let Self { name, value, kind } = *self;
         let fault = if name.is_empty()
             || !name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())

@@ -1,6 +1,7 @@
 //! Events side by side in one allocation: the unit that crosses locks, queues and sockets.
 
 use crate::limits::{BATCH_ENCODED_BYTES_MAX, BATCH_EVENTS_MAX};
+use crate::wire::{is_same, put_bytes, take_bytes};
 use crate::{Event, Invalid, topic};
 
 /// Records that were all checked as they came in.
@@ -38,9 +39,10 @@ impl Batch {
     }
 
     /// Adds an event that was checked before, or that the server made itself.
+    #[inline]
     pub fn push_trusted(&mut self, event: Event<'_>) {
         self.several_topics = self.several_topics
-            || self.first_topic().is_some_and(|it| it != event.topic.as_bytes());
+            || self.first_topic().is_some_and(|it| !is_same(it, event.topic.as_bytes()));
         event.write(&mut self.records);
         self.ends.push(self.records.len() as u32);
         self.any_attributes |= !event.attributes.is_empty();
@@ -112,6 +114,40 @@ impl Batch {
         Some(batch)
     }
 
+    /// Adds an event that differs from the last only in its body, and is as sound.
+    #[inline]
+    pub fn push_again(&mut self, body: &[u8]) {
+        let last = self.len() - 1;
+        let start = self.records.len() - self.record(last).len();
+        let head = start..start + self.parts(last).0.len();
+        self.records.extend_from_within(head);
+        put_bytes(&mut self.records, body);
+        self.ends.push(self.records.len() as u32);
+    }
+
+    /// An event's *head*, which is equal for two if all but their bodies is, and its body.
+    #[inline(always)]
+    pub fn parts(&self, index: usize) -> (&[u8], &[u8]) {
+        let record = self.record(index);
+        let mut rest = &record[1..];
+        let _ = (take_bytes(&mut rest), take_bytes(&mut rest));
+        (&record[..record.len() - rest.len()], take_bytes(&mut rest).unwrap_or_default())
+    }
+
+    /// Each event that differs from the one before in more than its body, and its place.
+    pub fn novelties(&self) -> impl Iterator<Item = (usize, Event<'_>)> {
+        let mut head = &[][..];
+        let is_new = move |index: &usize| {
+            let is_old = *index > 0
+                && self.record(*index).get(..head.len()).is_some_and(|it| is_same(it, head));
+            if !is_old {
+                head = self.parts(*index).0;
+            }
+            !is_old
+        };
+        (0..self.len()).filter(is_new).map(|index| (index, self.event(index)))
+    }
+
     #[inline]
     fn first_topic(&self) -> Option<&[u8]> {
         Event::take_raw(&mut &self.records[..]).map(|(topic, _)| topic)
@@ -166,7 +202,7 @@ impl Batch {
         let mut last_topic = "";
         std::iter::from_fn(move || {
             let (topic, event) = Event::take_raw(&mut rest)?;
-            if topic != last_topic.as_bytes() {
+            if !is_same(topic, last_topic.as_bytes()) {
                 last_topic = std::str::from_utf8(topic).ok()?;
             }
             Some(Event { topic: last_topic, ..event })

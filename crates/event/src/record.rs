@@ -28,6 +28,7 @@ impl<'a> Event<'a> {
     }
 
     /// Checks everything but the topic.
+    #[inline]
     pub fn check(&self) -> Result<(), Invalid> {
         if self.body.len() > BODY_BYTES_MAX {
             return Err(Invalid::too_many_bytes("the event's body", BODY_BYTES_MAX));
@@ -40,6 +41,7 @@ impl<'a> Event<'a> {
     }
 
     /// Appends its record.
+    #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         out.push(if self.implied_json { IMPLIED_JSON } else { 0 });
         put_bytes(out, self.topic.as_bytes());

@@ -35,6 +35,43 @@ pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length)
 }
 
+#[inline]
 pub fn take_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
     std::str::from_utf8(take_bytes(input)?).ok()
+}
+
+/// The same as `==`. For a topic or the like, it takes less time than the call of `memcmp`.
+#[inline(always)]
+pub fn is_same(a: &[u8], b: &[u8]) -> bool {
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            0 => true,
+            1 => a[0] == b[0],
+            2..4 => ends_match::<2>(a, b),
+            4..8 => ends_match::<4>(a, b),
+            8..16 => ends_match::<8>(a, b),
+            16..=32 => ends_match::<16>(a, b),
+            _ => a == b,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_difference_is_found_at_any_place() {
+        for length in 0..40 {
+            let bytes = vec![7; length];
+            assert!(
+                super::is_same(&bytes, &bytes) && !super::is_same(&bytes, &vec![7; length + 1])
+            );
+            for at in 0..length {
+                let mut other = bytes.clone();
+                other[at] = 8;
+                assert!(!super::is_same(&bytes, &other));
+            }
+        }
+    }
 }

@@ -28,8 +28,8 @@ struct Tally {
 }
 
 /// Records that an event for later was not published, since its owner had lost the grant.
-pub(crate) fn dropped(draft: &mut Draft<'_>, id: &Owned, topic: &str) {
-    let data = id.sign(json!({"id": id.name(), "topic": topic}));
+pub(crate) fn dropped(draft: &mut Draft<'_>, field: &str, name: &Owned, topic: &str) {
+    let data = name.sign(json!({field: name.name(), "topic": topic}));
     draft.transaction.add(notice::one(REFUSALS, "tidings.audit.dropped", &data), Sender::default());
 }
 

@@ -151,7 +151,8 @@ impl Broker {
             };
             let left_us = (until_us - self.core.now_us()).clamp(0, SLEEP_MAX_US);
             let left = Duration::from_micros(left_us as u64);
-            let _ = tokio::time::timeout(left, principal.ended.wait()).await;
+            // Boxed, since every connection has room for this future.
+            let _ = Box::pin(tokio::time::timeout(left, principal.ended.wait())).await;
         }
     }
 

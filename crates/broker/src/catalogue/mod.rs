@@ -19,6 +19,9 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use tidings_store::{ChannelId, Holdings, Partition, Priority, Retention, Retentions};
 
+/// Topics under this are for replies, and are volatile unless a channel under it says otherwise.
+pub const INBOXES: &str = "_INBOX";
+
 const DEFAULT: ChannelId = ChannelId(0);
 /// Of the topics that start with `$`.
 const SERVICE: ChannelId = ChannelId(1);
@@ -58,11 +61,13 @@ impl ChannelRow {
 }
 
 /// By prefix. The default channel's is empty.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Channels {
     rows: HashMap<String, ChannelRow>,
     /// Stands in while the default channel has no row.
     default: ChannelRow,
+    /// Likewise for [`INBOXES`].
+    inboxes: ChannelRow,
 }
 
 /// A topic, then each shorter prefix of whole levels, and last the empty one.
@@ -72,20 +77,27 @@ fn prefixes(topic: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Channels {
+    fn new(rows: HashMap<String, ChannelRow>) -> Self {
+        let settings = Settings::built_in("volatile").unwrap_or_default();
+        let inboxes = ChannelRow { id: VOLATILE.0, settings, ..ChannelRow::default() };
+        Self { rows, default: ChannelRow::default(), inboxes }
+    }
+
     fn get(&self, prefix: &str) -> Option<&ChannelRow> {
         self.rows.get(prefix).or(prefix.is_empty().then_some(&self.default))
     }
 
     /// The channels whose prefixes a topic has, the longest first.
     fn covering<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, &'a ChannelRow)> {
-        prefixes(topic).filter_map(|prefix| Some((prefix, self.get(prefix)?)))
+        let row = |prefix| self.get(prefix).or((prefix == INBOXES).then_some(&self.inboxes));
+        prefixes(topic).filter_map(move |prefix| Some((prefix, row(prefix)?)))
     }
 
     #[inline]
     pub fn quality(&self, topic: &str) -> Quality {
         if topic.starts_with('$') {
             Quality { channel: SERVICE, ..Quality::default() }
-        } else if self.rows.is_empty() {
+        } else if self.rows.is_empty() && !topic.starts_with(INBOXES) {
             Quality { channel: DEFAULT, ..Quality::default() }
         } else {
             self.covering(topic).next().map_or_else(Quality::default, |(_, row)| row.quality())
@@ -103,10 +115,7 @@ pub(crate) struct Catalogue {
 impl Catalogue {
     pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
         Ok(Self {
-            channels: RwLock::new(Channels {
-                rows: load_all(stored, CHANNELS)?,
-                ..Channels::default()
-            }),
+            channels: RwLock::new(Channels::new(load_all(stored, CHANNELS)?)),
             templates: RwLock::new(load_all(stored, TEMPLATES)?),
             classes: RwLock::new(load_all(stored, CLASSES)?),
         })

@@ -1,5 +1,6 @@
 //! The sessions' outboxes, by the slots that the index knows them by.
 
+use crate::group::GROUPED;
 use crate::outbox::Outbox;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ pub(crate) struct Member {
 impl From<u64> for Member {
     #[inline]
     fn from(member: u64) -> Self {
-        Self { slot: (member >> 32) as u32, version: member as u32 }
+        Self { slot: ((member & !GROUPED) >> 32) as u32, version: member as u32 }
     }
 }
 

@@ -2,16 +2,18 @@
 
 use super::queue::Queue;
 use super::take::{Appetite, Handed, Taken};
+use crate::access::Quota;
 use crate::limits::{IN_FLIGHT_MAX, PULL_BYTES, PULL_EVENTS_MAX, PULL_WAIT_MAX};
 use crate::parcel::recut;
 use crate::publish::Sender;
 use crate::receipt::{self, Claim, Receipt};
 use crate::transaction::Staged;
-use crate::{Broker, Core, Error, Events, Ticket, notice};
+use crate::{Broker, Core, Error, Events, Selection, Ticket, notice};
 use serde_json::json;
 use std::sync::Arc;
 use std::time::Duration;
 use tidings_event::{AttributeKind, AttributesBuf, Batch, Event};
+use tidings_filter::Expr;
 use tokio::time::{Instant, timeout_at};
 
 /// When it is dropped, the events that it has in flight can be handed out again at once.
@@ -25,6 +27,8 @@ pub struct Consumer {
     is_automatic: bool,
     is_stream: bool,
     keeps_flights: bool,
+    /// It takes only the events that match this.
+    taste: Option<Arc<Expr>>,
     /// What it has to wait for before it looks again.
     unwritten: Option<Ticket>,
 }
@@ -79,6 +83,7 @@ impl Consumer {
             is_automatic,
             is_stream,
             keeps_flights: true,
+            taste: None,
             unwritten,
         })
     }
@@ -87,6 +92,17 @@ impl Consumer {
     /// when the subscription is removed, the caller is ended or the broker closes.
     pub async fn next(&mut self, most: usize, bytes: usize) -> Result<Events, Error> {
         self.wait(most, bytes, None).await
+    }
+
+    /// Has it take only the events that pass a selection's filter, and leave the others to other consumers.
+    pub fn choosing(mut self, selection: &Selection) -> Result<Self, Error> {
+        if selection.has_pattern() || selection.filter.reads_state() {
+            let detail = "a consumer of a queue can have a filter, but no pattern and no STATE()";
+            return Err(Error::Request(detail.into()));
+        }
+        self.broker.principal()?.check_amount(Quota::FilterCost, selection.cost())?;
+        self.taste = Some(Arc::clone(&selection.filter));
+        Ok(self)
     }
 
     /// Ends it, and leaves the events that it has in flight until their timeouts.
@@ -100,8 +116,9 @@ impl Consumer {
         bytes: usize,
         until: Option<Instant>,
     ) -> Result<Events, Error> {
-        let (consumer, window) = (self.id, self.window);
-        let appetite = Appetite { consumer, events, bytes, window, is_each_alone: false };
+        let (consumer, window, taste) = (self.id, self.window, self.taste.clone());
+        let taste = taste.as_deref();
+        let appetite = Appetite { consumer, events, bytes, window, is_each_alone: false, taste };
         let queue = Arc::clone(&self.queue);
         loop {
             tokio::task::coop::consume_budget().await;
@@ -134,7 +151,7 @@ impl Consumer {
         }
     }
 
-    fn take(&self, appetite: Appetite) -> Result<(Taken, Staged), Error> {
+    fn take(&self, appetite: Appetite<'_>) -> Result<(Taken, Staged), Error> {
         let (reader, visit) = (self.broker.principal()?, self.queue.visit(&self.broker.core)?);
         if visit.refusal == Some(Error::Unavailable) {
             return Err(Error::Unavailable);

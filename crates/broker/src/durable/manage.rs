@@ -61,6 +61,16 @@ fn remove(draft: &mut Draft<'_>, name: &Owned, definition: &Definition) {
     draft.delete(SUBSCRIPTIONS, name.key());
 }
 
+/// Removes a subscription that no client holds any more, and gives its name and id for [`refresh`].
+pub(crate) fn abandon(draft: &mut Draft<'_>, name: &Owned) -> Result<Option<(Owned, u64)>, Error> {
+    let Some(definition) = draft.get::<Definition>(SUBSCRIPTIONS, name.key())? else {
+        return Ok(None);
+    };
+    remove(draft, name, &definition);
+    tell(draft.transaction.core, name, definition.id, "removed");
+    Ok(Some((name.clone(), definition.id)))
+}
+
 /// Removes a subscription whose lease has run out, and gives its name and id for [`refresh`]. If it
 /// has been in use meanwhile, this sets its timer anew.
 pub(crate) fn lapse(draft: &mut Draft<'_>, name: &Owned) -> Result<Option<(Owned, u64)>, Error> {

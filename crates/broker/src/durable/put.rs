@@ -67,6 +67,10 @@ impl Broker {
         )
     }
 
+    pub fn put_subscription(&self, name: &str, fields: SubscriptionFields) -> Result<(), Error> {
+        self.put_subscriptions(vec![(name.into(), fields)]).map_err(|(_, fault)| fault)
+    }
+
     /// Makes or changes subscriptions, all or none. They are in force when this returns. A fault comes
     /// with the place of the subscription that has it, if one does.
     pub fn put_subscriptions(

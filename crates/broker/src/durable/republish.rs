@@ -11,7 +11,8 @@ use tidings_event::Batch;
 use tidings_pattern::TRAIL;
 
 /// What one subscription republishes before the next has its turn. No connection has the number 0.
-const APPETITE: Appetite = Appetite {
+const APPETITE: Appetite<'_> = Appetite {
+    taste: None,
     consumer: 0,
     events: 4096,
     bytes: 1 << 20,

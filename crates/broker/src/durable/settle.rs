@@ -52,6 +52,17 @@ impl Broker {
         receipts: &[impl AsRef<str>],
         outputs: Option<Batch>,
     ) -> Result<Pending<Acknowledged>, Error> {
+        self.acknowledge_as(name, receipts, outputs, true)
+    }
+
+    /// As [`Self::acknowledge`]. Unless the outputs are the subscription's own work, it can get them too.
+    pub fn acknowledge_as(
+        &self,
+        name: &str,
+        receipts: &[impl AsRef<str>],
+        outputs: Option<Batch>,
+        is_own_work: bool,
+    ) -> Result<Pending<Acknowledged>, Error> {
         let queue = self.core.durables.open(&self.core, &self.owned(name)?)?;
         let claims = self.claims(queue.id, receipts)?;
         if outputs.is_some() && claims.is_empty() {
@@ -62,7 +73,8 @@ impl Broker {
             self.check_events(outputs)?;
             self.spend(outputs.len(), outputs.records().len())?;
         }
-        let outputs = outputs.zip(Some(self.sender(None)?));
+        let sender = Sender { producer: is_own_work.then_some(queue.id), ..self.sender(None)? };
+        let outputs = outputs.zip(Some(sender));
         let (answer, staged) =
             queue.visit(&self.core)?.run(true, |visit| visit.acknowledge(&claims, outputs))?;
         let answer = Acknowledged { duplicates: staged.published.duplicates, ..answer };
@@ -86,6 +98,13 @@ impl Broker {
             |visit: &mut Visit<'_>| visit.give_back(&claims, (!how.give_up).then_some(delay_us));
         let (answer, staged) = queue.visit(&self.core)?.run(true, work)?;
         Ok(Pending { answer, ticket: staged.ticket })
+    }
+
+    /// Whether the event that a receipt came with is still to be settled.
+    pub fn is_pending(&self, name: &str, receipt: &str) -> Result<bool, Error> {
+        let queue = self.core.durables.open(&self.core, &self.owned(name)?)?;
+        let Claim { lane, sequence, .. } = self.claims(queue.id, &[receipt])?[0];
+        queue.visit(&self.core)?.is_pending(lane, sequence)
     }
 
     /// In order, and each once.
@@ -161,7 +180,7 @@ impl Visit<'_> {
             |standing: &Standing| matches!(standing, Standing::Known | Standing::Ahead(_));
         let acknowledged = standings.iter().filter(|standing| is_pending(standing)).count();
         let published = outputs.as_ref().map(|(batch, _)| batch.len());
-        if let Some((outputs, Sender { publisher, .. })) = outputs {
+        if let Some((outputs, sender)) = outputs {
             if standings.iter().all(|standing| *standing == Standing::Acknowledged) {
                 return Ok(Acknowledged {
                     published: Some(0),
@@ -176,11 +195,7 @@ impl Visit<'_> {
                     claims.len()
                 )));
             }
-            self.transaction.add_published(
-                outputs,
-                Sender { publisher, ..self.as_producer() },
-                None,
-            );
+            self.transaction.add_published(outputs, sender, None);
         }
         for (claim, _) in claims.iter().zip(standings).filter(|(_, standing)| is_pending(standing))
         {

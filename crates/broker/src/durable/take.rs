@@ -16,8 +16,9 @@ use crate::receipt::Claim;
 use crate::tables::{self, QUEUES};
 use std::ops::Bound;
 use std::sync::Arc;
-use tidings_event::Batch;
 use tidings_event::body::Document;
+use tidings_event::{Batch, View};
+use tidings_filter::Expr;
 use tidings_store::{Entry, SCAN_BYTES};
 
 /// Events that one visit reads or drops, so that others get their turn.
@@ -27,7 +28,7 @@ const ATTEMPT_FLIGHT_US: i64 = 86_400_000_000;
 
 /// What a consumer has room for.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Appetite {
+pub(super) struct Appetite<'a> {
     pub consumer: u64,
     pub events: usize,
     pub bytes: usize,
@@ -35,6 +36,8 @@ pub(super) struct Appetite {
     pub window: usize,
     /// Its events go separate ways, so no two may have one key.
     pub is_each_alone: bool,
+    /// It leaves the events that don't match this to others.
+    pub taste: Option<&'a Expr>,
 }
 
 /// An event that has been handed out.
@@ -94,7 +97,7 @@ struct Search<'a> {
 
 impl<'a> Visit<'a> {
     /// Each event is checked against the reader's grants as they are now.
-    pub fn take(&mut self, reader: &Principal, appetite: Appetite) -> Result<Taken, Error> {
+    pub fn take(&mut self, reader: &Principal, appetite: Appetite<'_>) -> Result<Taken, Error> {
         super::check_reader(reader, &self.queue.name, &self.settings.grants)?;
         self.touch();
         self.bring_back_overdue()?;
@@ -115,6 +118,8 @@ impl<'a> Visit<'a> {
         };
         let (mut handed, mut bytes, mut next) = (Vec::new(), 0, self.open_lanes());
         let (is_batch, mut company) = (rules.push.is_some() && !appetite.is_each_alone, None);
+        let mut reads_body = false;
+        appetite.taste.into_iter().for_each(|taste| taste.body_paths(&mut |_| reads_body = true));
         while handed.len() < most && bytes < appetite.bytes {
             for (lane, next) in (0..).zip(&mut next) {
                 if let Next::After(rank) = *next {
@@ -160,6 +165,14 @@ impl<'a> Visit<'a> {
                 search.effort += 1;
                 continue;
             };
+            if let Some(taste) = appetite.taste.filter(|_| lane != NOTICES) {
+                let event = entry.batch.event(index);
+                let body = reads_body.then(|| search.document.read(&event, None)).flatten();
+                let stamp = entry.stamp().offset(index as u64);
+                if !taste.matches(&View::new(event, Some(stamp), body)) {
+                    continue;
+                }
+            }
             let pick =
                 rules.pick.as_ref().filter(|_| lane != NOTICES && entry.terms.channel != FIRINGS);
             if let Some(event) = shaped(entry.batch.event(index), pick, item.suppressed) {

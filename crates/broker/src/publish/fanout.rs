@@ -6,6 +6,7 @@ use crate::Core;
 use crate::backlog::Counts;
 use crate::commit::Member;
 use crate::durable::{self, row};
+use crate::group::GROUPED;
 use crate::limits::{DURABLE_RUNS_MAX, HITS_MAX, INBOX_BYTES_MAX};
 use crate::log::FIRINGS;
 use crate::parcel::Hit;
@@ -86,6 +87,7 @@ impl Fanout {
         let mut listed = self.hits.len();
         let (mut spotter, mut sightings) = (Spotter::new(core), Sightings::default());
         let is_private = part.terms.channel == FIRINGS;
+        let (mut rivals, mut roll) = (Vec::new(), None);
         let mut crowds = Vec::<(TermId, Range<u32>)>::new();
         // Gives how many matches that makes.
         let share_out = |(term, places): (TermId, Range<u32>), runs: &mut _, latest: &mut _| {
@@ -114,7 +116,7 @@ impl Fanout {
                     }
                     return places.end += 1;
                 }
-                let before = (reach.durable, listed, spotter.steps.len());
+                let before = (reach.durable, listed + rivals.len(), spotter.steps.len());
                 snapshot.each_member(term, |member| {
                     if let Some(subscription) = durable::id_of(member) {
                         if part.terms.producer != Some(subscription) {
@@ -125,24 +127,24 @@ impl Fanout {
                         return;
                     } else if patterns::is_step(member) {
                         return spotter.steps.push(member);
+                    } else if member & GROUPED != 0 {
+                        return rivals.push((0, member.into()));
                     }
-                    let Member { slot, version } = member.into();
-                    if gathered.len() <= slot as usize {
-                        gathered.resize_with(slot as usize + 1, Gathered::default);
-                    }
-                    let own = &mut gathered[slot as usize];
-                    if own.hits.is_empty() && own.unlisted.is_empty() {
-                        slots.push(slot);
-                    }
-                    own.hits.push(Hit { index, version });
+                    gather(gathered, slots, member.into(), index);
                     listed += 1;
                 });
                 let is_crowd = reach.durable >= before.0 + CROWD_MIN
-                    && (listed, spotter.steps.len()) == (before.1, before.2);
+                    && (listed + rivals.len(), spotter.steps.len()) == (before.1, before.2);
                 if is_crowd && count > 1 && crowds.len() < CROWDS_MAX {
                     crowds.push((term, index + 1..index + 1));
                 }
             });
+            if !rivals.is_empty() {
+                roll.get_or_insert_with(|| core.groups.roll()).choose(&mut rivals, |member| {
+                    gather(gathered, slots, member, index);
+                    listed += 1;
+                });
+            }
             if !spotter.steps.is_empty() {
                 // The inbox won't take more, and patterns will find the whole part in the log.
                 match sightings.size_bytes() > INBOX_BYTES_MAX {
@@ -219,6 +221,19 @@ impl Fanout {
     pub fn wake(&mut self) {
         self.wakers.drain(..).for_each(Waker::wake);
     }
+}
+
+#[inline(always)]
+fn gather(gathered: &mut Vec<Gathered>, slots: &mut Vec<u32>, member: Member, index: u32) {
+    let Member { slot, version } = member;
+    if gathered.len() <= slot as usize {
+        gathered.resize_with(slot as usize + 1, Gathered::default);
+    }
+    let own = &mut gathered[slot as usize];
+    if own.hits.is_empty() && own.unlisted.is_empty() {
+        slots.push(slot);
+    }
+    own.hits.push(Hit { index, version });
 }
 
 /// Adds a run, to the end of its subscription's latest if it follows on from that.

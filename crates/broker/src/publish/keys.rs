@@ -7,7 +7,7 @@ use crate::Core;
 use crate::commit::Commit;
 use hashbrown::HashSet;
 use sha2::{Digest, Sha256};
-use tidings_event::{Batch, Event};
+use tidings_event::{Attributes, Batch, Event};
 
 /// A digest that nobody can make collide, since a collision would drop another's event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,15 +56,25 @@ pub(crate) enum Repeats {
     Some(HashSet<usize>),
 }
 
+/// An event with this attribute is no repeat of another that has its `id` and `source`.
+pub const REPEATABLE: &str = "repeatable";
+
+fn identity(attributes: Attributes<'_>) -> Option<(&str, &str)> {
+    let (id, source) = (attributes.get("id")?, attributes.get("source")?);
+    (attributes.get(REPEATABLE) != Some("true")).then_some((id, source))
+}
+
 impl Keys {
     pub fn of(batch: &Batch, sender: &Sender, idempotency_key: Option<&str>) -> Self {
         let request = idempotency_key.filter(|_| !batch.is_empty());
         let request = request.map(|key| owned(sender, &[batch.event(0).topic, key]));
         let (mut events, mut repeated_within) = (Vec::new(), Vec::new());
-        if batch.has_attributes() {
+        if batch.has_attributes()
+            && batch.novelties().any(|(_, it)| identity(it.attributes).is_some())
+        {
             let mut seen = HashSet::new();
             for (index, event) in batch.iter().enumerate() {
-                let given = event.attributes.get("id").zip(event.attributes.get("source"));
+                let given = identity(event.attributes);
                 let Some(key) = given.map(|(id, source)| owned(sender, &[event.topic, source, id]))
                 else {
                     continue;

@@ -6,18 +6,20 @@ mod memory;
 mod parts;
 
 pub(crate) use fanout::{DurableRun, Fanout};
+pub use keys::REPEATABLE;
 pub(crate) use keys::{Key, Keys, Repeats};
 pub(crate) use memory::{KeyMemory, Spot};
-pub(crate) use parts::{EXPIRY, Part, Sender, split};
+pub use parts::EXPIRY;
+pub(crate) use parts::{Part, Sender, split};
 
 use crate::access::Verb;
 use crate::limits::{DURATION_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
 use crate::transaction::Transaction;
-use crate::{Broker, Error, Pending, feedback, later, units};
+use crate::{Broker, Error, Notes, Pending, feedback, later, units};
 use serde::Serialize;
 use std::sync::Arc;
 use tidings_event::time::parse_instant;
-use tidings_event::{Batch, EventBuf, Invalid, Stamp};
+use tidings_event::{Batch, Event, EventBuf, Invalid, Stamp};
 use tidings_store::Run;
 
 /// What a publisher can ask for, as it wrote it.
@@ -125,6 +127,23 @@ impl Broker {
         answer.feedback = topic.filter(|_| answer.duplicates == 0 || key.is_some());
         answer.subscribers = (options.report && answer.duplicates == 0).then_some(staged.reach);
         Ok(Pending { answer, ticket: staged.ticket })
+    }
+
+    /// As [`Self::publish`] with no options, and in one step with changes to a client's notes. It
+    /// answers whether any subscription wants any of the events.
+    pub fn publish_noting(&self, batch: Batch, notes: Notes) -> Result<Pending<bool>, Error> {
+        let mut transaction = Transaction::new(&self.core);
+        let sender = self.sender(None)?;
+        self.admit(&batch)?;
+        (transaction.is_patient, transaction.edits) = (self.is_eager(), notes.edits);
+        transaction.add_published(batch, sender, None);
+        let staged = transaction.stage()?;
+        Ok(Pending { answer: staged.is_wanted, ticket: staged.ticket })
+    }
+
+    /// Refuses one event that the caller may not publish, before it joins a batch.
+    pub fn check_event(&self, event: &Event<'_>) -> Result<(), Error> {
+        self.check_events(&Batch::of(*event))
     }
 
     /// Whether the caller's events on one topic are all allowed or all refused, whatever they say.

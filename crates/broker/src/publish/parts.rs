@@ -6,11 +6,12 @@ use crate::catalogue::Quality;
 use hashbrown::HashSet;
 use std::sync::Arc;
 use tidings_event::time::parse_instant;
+use tidings_event::wire::is_same;
 use tidings_event::{Batch, Event, Publisher};
 use tidings_store::{ChannelId, Priority, Terms};
 
 /// The attribute of the CloudEvents extension for expiry.
-pub(crate) const EXPIRY: &str = "expirytime";
+pub const EXPIRY: &str = "expirytime";
 
 /// What is known of events from where they come, and not from themselves.
 #[derive(Debug, Clone, Default)]
@@ -75,18 +76,11 @@ pub(crate) fn split(
     let channels = core.catalogue.channels();
     // The terms of the run so far, and where it starts.
     let mut run: Option<(Terms, usize)> = None;
-    let (mut topic, mut quality, mut was_plain) = ("", Quality::default(), false);
-    for (index, event) in batch.iter().enumerate() {
-        // `iter` gives the very same text for a topic that is the same as the last.
-        let (is_same_topic, is_plain) =
-            (std::ptr::eq(event.topic, topic), event.attributes.is_empty());
-        if is_same_topic && is_plain && was_plain {
-            continue;
-        }
-        if !is_same_topic {
+    let (mut topic, mut quality) = ("", Quality::default());
+    for (index, event) in batch.novelties() {
+        if !is_same(event.topic.as_bytes(), topic.as_bytes()) {
             (topic, quality) = (event.topic, channels.quality(event.topic));
         }
-        was_plain = is_plain;
         let terms = terms_of(&event, quality, sender, now_us);
         if run.as_ref().is_none_or(|(same, _)| *same != terms)
             && let Some((ended, start)) = run.replace((terms, index))

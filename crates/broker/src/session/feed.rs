@@ -16,7 +16,7 @@ impl Session {
         std::future::poll_fn(|context| self.poll_ready(context)).await
     }
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+    pub fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<bool> {
         if self.broker.check_caller().is_err() {
             return Poll::Ready(false);
         }

@@ -13,7 +13,10 @@ mod replay;
 mod scan;
 mod take;
 mod tally;
+mod values;
 mod versions;
+
+pub use values::Values;
 
 use crate::access::{Charge, Reads};
 use crate::changes::Change;
@@ -23,11 +26,10 @@ use crate::outbox::{Outbox, Queue};
 use crate::position::Position;
 use crate::start::Plan;
 use crate::{Broker, Error, Selection, Start, notice};
-use hashbrown::HashMap;
 use lanes::Lanes;
 use replay::Replay;
 use scan::Scanner;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use tally::Tally;
 use tidings_store::position_prefix;
@@ -42,7 +44,7 @@ pub struct Session {
     outbox: Arc<Outbox>,
     versions: Versions,
     /// By subscription, what it counts for toward quotas.
-    charges: HashMap<u32, Charge>,
+    charges: BTreeMap<u32, Charge>,
     /// A grant hides fields, so each event is looked at as it is handed out.
     is_screened: bool,
     /// Gaps and firings, which are handed out before anything else.
@@ -72,7 +74,7 @@ impl Session {
         broker.core.metrics.sessions.inc();
         let (versions, ahead, replays, replayed, lanes, recipients) = Default::default();
         Self {
-            charges: HashMap::new(),
+            charges: BTreeMap::new(),
             is_screened: broker.caller.principal.hides_fields(),
             broker,
             slot,
@@ -181,6 +183,34 @@ impl Session {
         self.send(Change::Remove(Member { slot: self.slot, version }))
     }
 
+    /// Ends a subscription after the events that it has matched so far, which are still handed out.
+    /// If this is cancelled, the session must be dropped.
+    pub async fn wind_down(&mut self, id: u32) -> Result<(), Error> {
+        let (version, selection) =
+            self.versions.selection(id).ok_or(Error::UnknownSubscription(id))?;
+        if self.is_watched() {
+            presence::left(&self.broker.core, &self.outbox, std::slice::from_ref(selection));
+        }
+        let (member, (ended, has_ended)) =
+            (Member { slot: self.slot, version }, oneshot::channel());
+        self.send(Change::End { member, ended })?;
+        self.versions.end(id, has_ended.await.map_err(|_| Error::Unavailable)?);
+        self.charges.remove(&id);
+        self.broker.core.metrics.subscriptions.dec();
+        Ok(())
+    }
+
+    /// Whether a subscription that has ended or changed may still have events to hand out.
+    pub fn is_winding_down(&self) -> bool {
+        self.versions.len() > self.versions.subscriptions()
+    }
+
+    /// One of its subscriptions that select a topic, whatever their filters say.
+    pub fn selecting(&self, topic: &str) -> Option<u32> {
+        let (version, _) = self.versions.selections().find(|(_, it)| it.topic.matches(topic))?;
+        self.versions.get(version).map(|version| version.id)
+    }
+
     /// Narrows a selection to the caller's grants, and finds room for it, or for what it costs beyond
     /// the one that it replaces.
     fn permit(
@@ -212,7 +242,7 @@ impl Session {
             return Err(Error::TooManySubscriptions);
         }
         let version = self.versions.reserve();
-        if selection.filter.reads_state() {
+        if selection.needs_pins() {
             self.outbox.pin(version);
         }
         let (started, has_started) = oneshot::channel();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tidings_store::Entry;
 
 /// Values that one step looks at.
-const STEP_VALUES: usize = 256;
+pub(super) const STEP_VALUES: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Replay {

@@ -64,8 +64,8 @@ impl Scanner {
     pub fn insert<'a>(&mut self, selections: impl IntoIterator<Item = (u32, &'a Selection)>) {
         let everything = Arc::new(Expr::everything());
         self.index.change(|editor| {
-            for (version, Selection { topic, filter, .. }) in selections {
-                let is_pinned = filter.reads_state();
+            for (version, selection @ Selection { topic, filter, .. }) in selections {
+                let is_pinned = selection.needs_pins();
                 self.pinned.extend(is_pinned.then_some(version));
                 let filter = if is_pinned { &everything } else { filter };
                 self.terms.insert(version, editor.insert(topic, filter, version.into()));

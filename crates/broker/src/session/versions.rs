@@ -16,7 +16,8 @@ pub(super) struct Version {
 pub(super) struct Versions {
     /// Kept apart from the selections, since every delivery looks here.
     all: HashMap<u32, Version>,
-    selections: HashMap<u32, Selection>,
+    /// Boxed, since most sessions have one, and a map has room for several.
+    selections: HashMap<u32, Box<Selection>>,
     /// By subscription.
     current: HashMap<u32, u32>,
     /// Versions that have ended but may still have events to hand out, in order of their ends.
@@ -39,7 +40,7 @@ impl Versions {
     }
 
     pub fn selection_of(&self, version: u32) -> Option<&Selection> {
-        self.selections.get(&version)
+        self.selections.get(&version).map(Box::as_ref)
     }
 
     /// A subscription's current version and its selection.
@@ -49,7 +50,7 @@ impl Versions {
     }
 
     pub fn selections(&self) -> impl Iterator<Item = (u32, &Selection)> {
-        self.selections.iter().map(|(version, selection)| (*version, selection))
+        self.selections.iter().map(|(version, selection)| (*version, &**selection))
     }
 
     /// Forgets everything, and gives each subscription's selection, the oldest version first.
@@ -57,7 +58,7 @@ impl Versions {
         let Self { current, mut selections, .. } = std::mem::take(self);
         let mut versions: Vec<u32> = current.into_values().collect();
         versions.sort_unstable();
-        versions.iter().filter_map(|version| selections.remove(version)).collect()
+        versions.iter().filter_map(|version| selections.remove(version)).map(|it| *it).collect()
     }
 
     /// A number other than 0 that is not in use, and has not been for a very long time.
@@ -72,12 +73,18 @@ impl Versions {
 
     /// Starts a version at `sequence`, which is where the subscription's last one ends.
     pub fn start(&mut self, version: u32, id: u32, selection: Selection, sequence: u64) {
-        if let Some(old) = self.current.insert(id, version) {
+        self.end(id, sequence);
+        self.current.insert(id, version);
+        self.all.insert(version, Version { id, sequences: sequence..u64::MAX });
+        self.selections.insert(version, Box::new(selection));
+    }
+
+    /// Ends a subscription's current version before `sequence`.
+    pub fn end(&mut self, id: u32, sequence: u64) {
+        if let Some(old) = self.current.remove(&id) {
             self.all.entry(old).and_modify(|old| old.sequences.end = sequence);
             self.ended.push_back(old);
         }
-        self.all.insert(version, Version { id, sequences: sequence..u64::MAX });
-        self.selections.insert(version, selection);
     }
 
     /// Forgets a subscription, and gives all its versions.

@@ -11,6 +11,11 @@ use crate::timers::{Kind, Timer};
 use crate::{Broker, Error, Pending, Place, Published, units};
 use tidings_event::{Batch, Event, EventBuf, topic};
 
+/// The types of the events that tell of changes, unless a change has its own.
+pub const CREATED: &str = "tidings.created";
+pub const UPDATED: &str = "tidings.updated";
+pub const DELETED: &str = "tidings.deleted";
+
 /// What a client can ask for with a change, as it wrote it.
 #[derive(Debug, Clone, Default)]
 pub struct StateOptions<'a> {
@@ -57,17 +62,26 @@ fn envelope(event: &EventBuf) -> EventBuf {
     Event { body: &[], ..event.as_event() }.into()
 }
 
-fn read(draft: &Draft<'_>, topic: &str) -> Result<Option<Row>, Error> {
+pub(super) fn read(draft: &Draft<'_>, topic: &str) -> Result<Option<Row>, Error> {
     draft.get_bytes(STATES, &owned_key(topic))?.map(|bytes| Row::decode(&bytes)).transpose()
 }
 
 /// Publishes the deletion of a value, and removes it.
 fn remove(draft: &mut Draft<'_>, old: &Row, reason: &str, sender: Sender) {
-    let mut event = EventBuf::from(old.event());
+    remove_by(draft, old, old.event().into(), reason, sender);
+}
+
+pub(super) fn remove_by(
+    draft: &mut Draft<'_>,
+    old: &Row,
+    mut event: EventBuf,
+    reason: &str,
+    sender: Sender,
+) {
     for name in ["id", "source", "time", EXPIRY] {
         event.attributes.remove(name);
     }
-    event.attributes.set_text("type", "tidings.deleted");
+    event.attributes.set_text("type", DELETED);
     event.attributes.set_text("reason", reason);
     draft.transaction.add(Batch::of(event.as_event()), sender);
     draft.delete(STATES, &owned_key(&event.topic));
@@ -84,41 +98,56 @@ pub(crate) fn lapse(draft: &mut Draft<'_>, topic: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Publishes the event and makes it the value. Gives its lease.
+/// The event as it is published, to take the place of `old`.
+pub(super) fn typed(mut event: EventBuf, old: Option<&Row>) -> Batch {
+    if event.attributes.as_attributes().get("type").is_none() {
+        event.attributes.set_text("type", if old.is_some() { UPDATED } else { CREATED });
+    }
+    Batch::of(event.as_event())
+}
+
 fn set(
     broker: &Broker,
     draft: &mut Draft<'_>,
     old: Option<Row>,
-    mut event: EventBuf,
+    event: EventBuf,
     lease_us: Option<i64>,
     sender: Sender,
 ) -> Result<Option<Lease>, Error> {
-    if event.attributes.as_attributes().get("type").is_none() {
-        let kind = if old.is_some() { "tidings.updated" } else { "tidings.created" };
-        event.attributes.set_text("type", kind);
-    }
-    let (batch, publisher) = (Batch::of(event.as_event()), sender.publisher.clone());
+    let batch = typed(event, old.as_ref());
     broker.admit(&batch)?;
+    Ok(set_to(draft, old, batch, lease_us, sender))
+}
+
+/// Publishes one event, the draft's first, and makes it the value. Gives its lease.
+pub(super) fn set_to(
+    draft: &mut Draft<'_>,
+    old: Option<Row>,
+    batch: Batch,
+    lease_us: Option<i64>,
+    sender: Sender,
+) -> Option<Lease> {
+    let (topic, publisher) = (batch.event(0).topic.to_owned(), sender.publisher.clone());
     draft.transaction.add(batch.clone(), sender);
     let (number, time_us) = (draft.transaction.parts[0].number, draft.now_us());
     let lease = lease_us.map(|length_us| Lease { length_us, expires_us: time_us + length_us });
     let mut earlier = Vec::new();
     if let Some(old) = old {
-        old.lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).clear(draft));
+        old.lease.iter().for_each(|lease| lease_timer(&topic, *lease).clear(draft));
         earlier.extend([old.sequence].into_iter().chain(old.earlier).take(HISTORY_MAX - 1));
     }
-    lease.iter().for_each(|lease| lease_timer(&event.topic, *lease).set(draft));
+    lease.iter().for_each(|lease| lease_timer(&topic, *lease).set(draft));
     let origin = draft.transaction.core.run.origin.clone();
     let row = Row { lease, earlier, origin, number, time_us, batch, sequence: 0, publisher };
-    draft.put_bytes(STATES, &owned_key(&event.topic), &row.encode_without_sequence());
-    draft.transaction.sequenced_row = Some((STATES, owned_key(&event.topic)));
-    Ok(lease)
+    draft.put_bytes(STATES, &owned_key(&topic), &row.encode_without_sequence());
+    draft.transaction.sequenced_row = Some((STATES, owned_key(&topic)));
+    lease
 }
 
 impl Broker {
     /// Gives a draft, and the topic's value if it has one. The caller must be one who could have
     /// published that value, or it could overwrite what is another's.
-    fn begin_state(&self, topic: &str) -> Result<(Draft<'_>, Option<Row>), Error> {
+    pub(super) fn begin_state(&self, topic: &str) -> Result<(Draft<'_>, Option<Row>), Error> {
         topic::check(topic)?;
         self.check_publishing(topic)?;
         let mut draft = Draft::begin(&self.core)?;

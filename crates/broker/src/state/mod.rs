@@ -4,12 +4,14 @@ mod cache;
 mod change;
 mod condition;
 mod patch;
+mod retain;
 mod row;
 
 pub(crate) use cache::{Cache, Lens, as_seen_by};
 pub(crate) use change::lapse;
-pub use change::{StateChange, StateOptions};
+pub use change::{CREATED, DELETED, StateChange, StateOptions, UPDATED};
 pub use condition::{Condition, Tags};
+pub(crate) use retain::retain_for;
 
 use crate::access::Verb;
 use crate::limits::HISTORY_MAX;

@@ -102,7 +102,7 @@ impl Scratch {
         let has_publishers = tables.topics.has_publishers();
         let publisher = if has_publishers { Publisher::of(event, stamp) } else { [None; 2] };
         if self.topics_version != tables.topics_version
-            || self.topic != event.topic
+            || !tidings_event::wire::is_same(self.topic.as_bytes(), event.topic.as_bytes())
             || has_publishers && self.publisher.each_ref().map(Option::as_deref) != publisher
         {
             tables.topics.matching(event.topic, publisher, &mut self.groups);

@@ -30,7 +30,8 @@ const REST_US: i64 = 1_000_000;
 const ASKS_MAX: u32 = 5;
 const ALL_LANES: u8 = (1 << LANES) - 1;
 /// What one visit takes.
-const TOGETHER: Appetite = Appetite {
+const TOGETHER: Appetite<'_> = Appetite {
+    taste: None,
     consumer: 0,
     events: 4096,
     bytes: 4 << 20,
