@@ -132,6 +132,8 @@ ROWS = {
     "POST /websub": row("/websub", {"400": ALL}),
     "GET /websub/{*topic}": row("/websub/t/a", ALL),
     "GET /v1/backup": row("/v1/backup", ADMINS),
+    "GET /mqtt": row("/mqtt", {"404": EVERYBODY}),
+    "GET /stomp": row("/stomp", {"404": EVERYBODY}),
     "GET /v1/ws": row("/v1/ws", {"101": ALL}, headers=UPGRADE),
     "GET /healthz": row("/healthz", EVERYBODY),
     "GET /metrics": row("/metrics", "monitor operator"),

@@ -68,6 +68,8 @@ ELSEWHERE = {
 
 UNTESTED = {
     "Durable subscriptions": "Ten million take too long and too much memory for a debug build.",
+    "MQTT sessions that are kept": "Ten million take too long for a debug build.",
+    "Silence of a NATS client": "Only a wait of the whole 6 minutes passes it.",
     "Keys that one subscription's schedules remember": "A million take minutes in a debug build.",
     "Connections to the SMTP server; names being looked up; idle connections to endpoints": (
         "Past them, nothing but the speed differs."

@@ -20,7 +20,7 @@ from websockets.sync.client import connect
 
 from support import compact
 from support.clients import Connection, Json, ServerSentEvents, Stream, Subscriber
-from support.waiting import PATIENCE_S
+from support.waiting import PATIENCE_S, T, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
@@ -32,6 +32,7 @@ ENVIRONMENT = {
     if not name.startswith("TIDINGS_") and not name.lower().endswith("_proxy")
 }
 MIB = 1 << 20
+PROTOCOLS = [part for name in ("mqtt", "nats", "stomp") for part in (f"--{name}", "127.0.0.1:0")]
 OPERATOR = "the-operators-own-token"
 Reader = TypeVar("Reader", Stream, ServerSentEvents)
 
@@ -110,6 +111,16 @@ class Server:
         """Makes a token, and signs in by it. A grant may be just its topic."""
         made = ok(self.http.post("/v1/tokens", json={"name": name, **rights(**fields)}))
         return self.signed_in(made["token"])
+
+    def port_of(self, protocol: str) -> int:
+        """That of `--mqtt`, `--nats` or `--stomp`."""
+        pattern = rf"{protocol.upper()} clients connect to [\d.]+:(\d+)"
+        return int(wait_for(lambda: re.search(pattern, "".join(self.log)))[1])
+
+    def closing(self, client: T) -> T:
+        """Has a client closed with the others of this run."""
+        self._clients.callback(client.close)
+        return client
 
     def _read_log(self) -> None:
         for line in self.process.stderr:
@@ -228,6 +239,10 @@ class Server:
         return self.stream(**{"start": "earliest", "follow": "false", **params}).rest()
 
     def websocket(self, *, compact_framing: bool = False, **options: Any) -> Connection:
+        if self.tls:
+            # This client reads on one thread while it writes on another, and now and then loses its
+            # request to the tickets that TLS 1.3 sends after the handshake.
+            self.tls.maximum_version = ssl.TLSVersion.TLSv1_2
         opening = connect(
             f"ws{self.url.removeprefix('http')}/v1/ws",
             ssl=self.tls,
@@ -239,7 +254,10 @@ class Server:
             close_timeout=1,
             **options,
         )
-        return Connection(self._clients.enter_context(opening))
+        connection = Connection(self._clients.enter_context(opening))
+        if self.tls:
+            self.tls.maximum_version = ssl.TLSVersion.MAXIMUM_SUPPORTED
+        return connection
 
     def subscribe(self, transport: str, *, start: str | None = None, **params: Any) -> Subscriber:
         """One subscription, on any of `TRANSPORTS`."""
@@ -249,9 +267,10 @@ class Server:
         connection.ask("subscribe", id=1, **params, **({"from": start} if start else {}))
         return connection
 
-    def socket(self) -> socket.socket:
+    def socket(self, protocol: str | None = None) -> socket.socket:
         """A bare connection, for requests that no library would send."""
-        opened = socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
+        port = self.port_of(protocol) if protocol else self.port
+        opened = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
         return self._clients.enter_context(opened)
 
     def curl(self, path: str, *arguments: str, stdin: bytes | None = None) -> bytes:

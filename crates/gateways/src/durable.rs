@@ -17,6 +17,8 @@ pub(crate) struct Stream {
     /// `None` once the limit is reached.
     consumer: Option<Consumer>,
     left: usize,
+    /// In one take.
+    most: usize,
 }
 
 impl Stream {
@@ -29,13 +31,18 @@ impl Stream {
     ) -> Result<Self, Error> {
         let consumer = broker.consume(name, window.unwrap_or(WINDOW), is_automatic)?;
         let left = limit.unwrap_or(usize::MAX);
-        Ok(Self { consumer: (left > 0).then_some(consumer), left })
+        Ok(Self { consumer: (left > 0).then_some(consumer), left, most: WRITE_EVENTS_MAX })
+    }
+
+    /// With no limit, and at most `most` events at a time.
+    pub fn of(consumer: Consumer, most: usize) -> Self {
+        Self { consumer: Some(consumer), left: usize::MAX, most: most.min(WRITE_EVENTS_MAX) }
     }
 
     /// Gives `None` after the limit. It can be cancelled.
     pub async fn next(&mut self) -> Result<Option<Events>, Error> {
         let Some(consumer) = &mut self.consumer else { return Ok(None) };
-        let events = consumer.next(self.left.min(WRITE_EVENTS_MAX), WRITE_BYTES).await?;
+        let events = consumer.next(self.left.min(self.most), WRITE_BYTES).await?;
         self.left -= events.len();
         if let Some(consumer) = self.consumer.take_if(|_| self.left == 0) {
             consumer.finish();

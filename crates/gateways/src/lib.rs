@@ -3,16 +3,24 @@
 //! The protocols that clients speak. Each only translates to and from the broker's API, and knows
 //! nothing of the store, the index or the others.
 
+mod buffers;
+mod consumers;
 mod described;
 mod durable;
+mod entrance;
 mod fields;
 pub mod http;
+mod messaging;
 mod metered;
+pub mod mqtt;
+pub mod nats;
 mod object;
 mod problem;
 mod sign_in;
+pub mod stomp;
 mod websocket;
 
+pub use entrance::Entrance;
 pub use sign_in::CERTIFICATES;
 
 use std::ops::ControlFlow;
@@ -20,6 +28,8 @@ use std::time::Duration;
 
 /// How long a stream may be quiet before it shows a sign of life.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// How long a client gets to see why its connection is closed.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// About how much goes out in one write.
 const WRITE_BYTES: usize = 128 << 10;
 

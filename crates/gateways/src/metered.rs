@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
-use tidings_broker::{Broker, Selection, Wish};
+use tidings_broker::{Broker, Quota, Selection, Wish};
 use tokio::task::block_in_place;
 
 /// The processor time of this thread so far. Waiting and being preempted cost nothing.
@@ -68,6 +68,16 @@ pub(crate) async fn metered<T>(broker: &Broker, work: impl Future<Output = T>) -
             return outcome;
         }
     }
+}
+
+/// The most events and bytes that a connection reads in one turn, which are a small part of what its
+/// rates allow in a second.
+pub(crate) fn turn_max(broker: &Broker, bytes_max: usize) -> (u64, usize) {
+    /// For each per cent of a core that it may use, since others wait while a turn runs.
+    const BYTES_PER_CPU: u64 = 1 << 10;
+    let tenth = |quota| broker.quota(quota).unwrap_or(u64::MAX) / 10;
+    let cpu_bytes = broker.quota(Quota::Cpu).unwrap_or(u64::MAX).saturating_mul(BYTES_PER_CPU);
+    (tenth(Quota::Rate), tenth(Quota::Bytes).min(cpu_bytes).min(bytes_max as u64) as usize)
 }
 
 /// Reads what a subscriber asks for, without holding up others if that takes long.

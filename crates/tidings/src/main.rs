@@ -5,6 +5,7 @@
 mod access;
 mod apply;
 mod backup;
+mod bench;
 mod channels;
 mod check;
 mod delivery;
@@ -78,6 +79,8 @@ enum Command {
     Whoami(access::WhoamiArgs),
     /// Make or change the roles, templates, classes, channels and subscriptions in a TOML file
     Apply(apply::Args),
+    /// Measure a server's rate and latency under a load
+    Bench(bench::Args),
     /// Write an archive of all of a server's data
     Backup(backup::Args),
     /// Make a data folder from an archive
@@ -125,6 +128,7 @@ fn main() -> ExitCode {
         Command::Hooks(args) => access::hooks::run(args),
         Command::Whoami(args) => access::whoami(args),
         Command::Apply(args) => apply::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Restore(args) => backup::restore(args),
         Command::Check(args) => check::run(args),

@@ -5,6 +5,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 /// A shorter file is done before a bar could be read.
 const PROGRESS_BYTES_MIN: u64 = 8 << 20;
@@ -56,14 +57,22 @@ pub fn push_printable(text: &str, out: &mut String) {
 
 /// A bar for reading a file, if it is long and someone is watching. It goes when it is dropped.
 pub fn progress(name: &str, size_bytes: u64) -> Option<ProgressBar> {
-    if size_bytes < PROGRESS_BYTES_MIN || !io::stderr().is_terminal() {
-        return None;
-    }
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
     let mut message = String::new();
     push_printable(name, &mut message);
-    let bar = ProgressBar::new(size_bytes)
-        .with_style(style.ok()?)
+    let template = "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left";
+    (size_bytes >= PROGRESS_BYTES_MIN).then(|| bar(template, size_bytes, message))?
+}
+
+/// The same for work that takes a set time. Its position is in milliseconds.
+pub fn timer(length: Duration) -> Option<ProgressBar> {
+    bar("{wide_bar} {elapsed}, {msg}", length.as_millis() as u64, String::new())
+}
+
+fn bar(template: &str, length: u64, message: String) -> Option<ProgressBar> {
+    let style =
+        ProgressStyle::with_template(template).ok().filter(|_| io::stderr().is_terminal())?;
+    let bar = ProgressBar::new(length)
+        .with_style(style)
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);
     *PROGRESS.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.downgrade());

@@ -14,13 +14,15 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 const BACKLOG: u32 = 4096;
 /// After a failed accept, which mostly means that no file descriptor is free.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// How long a client has to start with TLS, before it is taken to be waiting for a greeting.
+const TLS_FIRST: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
     #[error("`{0}` is not an address to listen on; write one such as 127.0.0.1:7410")]
     Address(String),
-    #[error("{0} is already in use; stop what listens there, or choose another port with --listen")]
-    InUse(SocketAddr),
+    #[error("{0} is already in use; stop what listens there, or choose another port with {1}")]
+    InUse(SocketAddr, &'static str),
     #[error("can't listen on {0}: {1}")]
     Other(SocketAddr, io::Error),
 }
@@ -47,6 +49,8 @@ impl Default for Timeouts {
 pub struct Peer {
     pub address: SocketAddr,
     pub is_secure: bool,
+    /// It was sent its listener's greeting before TLS.
+    pub is_greeted: bool,
     /// What a certificate that has been verified says.
     pub certificate: Option<Vouched>,
     place: Place,
@@ -67,17 +71,20 @@ impl Peer {
 pub struct Listener {
     pub tls: Option<Tls>,
     pub timeouts: Timeouts,
+    /// With TLS, what a client that waits for the server to speak first is sent in the clear.
+    pub greeting: Option<Arc<[u8]>>,
     socket: TcpListener,
     address: SocketAddr,
 }
 
 impl Listener {
     /// Listens on `host:port`. Of a name's addresses, an IPv4 one is taken if there is one.
-    pub fn bind(text: &str) -> Result<Self, ListenError> {
+    /// `flag` is where the address was given.
+    pub fn bind(text: &str, flag: &'static str) -> Result<Self, ListenError> {
         let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
         let address = found.ok_or_else(|| ListenError::Address(text.into()))?;
         Self::open(address).map_err(|fault| match fault.kind() {
-            ErrorKind::AddrInUse => ListenError::InUse(address),
+            ErrorKind::AddrInUse => ListenError::InUse(address, flag),
             _ => ListenError::Other(address, fault),
         })
     }
@@ -88,7 +95,13 @@ impl Listener {
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
-        Ok(Self { address: socket.local_addr()?, socket, tls: None, timeouts: Timeouts::default() })
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            tls: None,
+            greeting: None,
+            timeouts: Timeouts::default(),
+        })
     }
 
     /// With the port that was chosen, if 0 was asked for.
@@ -117,9 +130,9 @@ impl Listener {
             for number in 0.. {
                 let Some((socket, address)) = self.accept().await else { continue };
                 let (place, has_signed_in) = lobby.enter(number).await;
-                let peer = Peer { address, is_secure: false, certificate: None, place, is_welcome: false.into() };
+                let peer = Peer { address, is_secure: false, is_greeted: false, certificate: None, place, is_welcome: false.into() };
                 let (tls, timeouts, connection) = (self.tls.clone(), self.timeouts, Arc::clone(&connection));
-                let tasks = own_tasks.clone();
+                let (tasks, greeting) = (own_tasks.clone(), self.greeting.clone());
                 own_tasks.spawn(async move {
                     let is_turned_away = async {
                         !matches!(tokio::time::timeout(timeouts.sign_in, has_signed_in).await, Ok(Ok(true)))
@@ -127,7 +140,7 @@ impl Listener {
                     let served = async {
                         let opened = tokio::select! {
                             // Its buffers are large, and are needed only for a moment.
-                            opened = Box::pin(open(socket, peer, tls, timeouts, use_tls)) => opened,
+                            opened = Box::pin(open(socket, peer, tls, timeouts, (greeting, use_tls))) => opened,
                             () = tasks.stopping() => return,
                         };
                         match opened {
@@ -160,14 +173,20 @@ impl Listener {
 
 async fn open(
     mut socket: TcpStream,
-    peer: Peer,
+    mut peer: Peer,
     tls: Option<Tls>,
     timeouts: Timeouts,
-    use_tls: &[u8],
+    (greeting, use_tls): (Option<Arc<[u8]>>, &[u8]),
 ) -> io::Result<(Stream, Peer)> {
     const HANDSHAKE: u8 = 22;
     let Some(tls) = tls else { return Ok((Box::new(Guarded::new(socket, timeouts.write)), peer)) };
     let mut first = [0];
+    if let Some(greeting) = greeting
+        && tokio::time::timeout(TLS_FIRST, socket.peek(&mut first)).await.is_err()
+    {
+        socket.write_all(&greeting).await?;
+        peer.is_greeted = true;
+    }
     if socket.peek(&mut first).await? == 1 && first[0] != HANDSHAKE {
         socket.write_all(use_tls).await?;
         socket.shutdown().await?;

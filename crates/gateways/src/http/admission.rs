@@ -6,6 +6,7 @@ use super::body::Unread;
 use super::origin::Guest;
 use super::query::ACCESS_TOKEN;
 use super::reply::Refused;
+use crate::entrance::REFUSAL_DELAY;
 use crate::metered::{metered, timed};
 use crate::problem::Problem;
 use crate::sign_in::{Credential, sign_in};
@@ -20,18 +21,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::time::Duration;
 use tidings_broker::{Broker, Error, Seat};
 use tidings_wire::Peer;
 use tower_service::Service;
 
-/// A client that keeps trying is answered this late, so that it can't keep the server busy.
-const REFUSAL_DELAY: Duration = Duration::from_millis(100);
-
 /// One connection.
 pub(super) struct Visitor {
     pub gateway: Arc<Gateway>,
-    pub peer: Peer,
+    pub peer: Arc<Peer>,
     /// Its latest request's, which the next mostly shares.
     signed_in: Mutex<Option<(Credential, Broker)>>,
     seat: Mutex<Option<Seat>>,
@@ -70,16 +67,18 @@ pub(super) fn credential(request: &Parts) -> Result<Option<Credential>, Problem>
     }
 }
 
-/// The health check needs no token, and a hook's sender has its signature instead.
+/// The health check needs no token, a hook's sender has its signature instead, and other protocols sign
+/// their clients in themselves.
 fn is_public(request: &Parts) -> bool {
     let path = request.uri.path();
-    path == "/healthz" || request.method == Method::POST && path.starts_with("/v1/hooks/")
+    matches!(path, "/healthz" | "/mqtt" | "/stomp")
+        || request.method == Method::POST && path.starts_with("/v1/hooks/")
 }
 
 impl Visitor {
     pub fn new(gateway: Arc<Gateway>, peer: Peer) -> Arc<Self> {
         let (signed_in, seat, payer) = Default::default();
-        Arc::new(Self { gateway, peer, signed_in, seat, payer })
+        Arc::new(Self { gateway, peer: Arc::new(peer), signed_in, seat, payer })
     }
 
     /// Runs a step of the connection. Reading requests and writing answers count as their sender's.
@@ -101,7 +100,7 @@ impl Visitor {
                 caller.clone().map(|broker| request.extensions.insert(SignedIn(broker)));
                 let routed = { router }.call(Request::from_parts(request, Body::new(body)));
                 let Ok(response) =
-                    metered(caller.as_ref().unwrap_or(&self.gateway.broker), routed).await;
+                    metered(caller.as_ref().unwrap_or(&self.gateway.entrance.broker), routed).await;
                 response
             }
             Err(problem) => {
@@ -110,8 +109,8 @@ impl Visitor {
             }
         };
         if let Some(Refused(problem)) = response.extensions_mut().remove() {
-            let stranger = || self.gateway.broker.at(self.peer.address.ip());
-            self.gateway.note_refusal(
+            let stranger = || self.gateway.entrance.broker.at(self.peer.address.ip());
+            self.gateway.entrance.note_refusal(
                 &caller.clone().unwrap_or_else(stranger),
                 caller.is_some(),
                 &problem,
@@ -134,7 +133,7 @@ impl Visitor {
         guest: &mut Option<Guest>,
         caller: &mut Option<Broker>,
     ) -> Result<Option<Response>, Problem> {
-        let (Gateway { broker, sites, .. }, headers) = (&*self.gateway, &request.headers);
+        let (sites, headers) = (&self.gateway.sites, &request.headers);
         // These are reached from mail, and so from any site. Nothing but their tokens counts.
         if super::consent::is_for_recipients(request.uri.path()) {
             return Ok(None);
@@ -148,7 +147,22 @@ impl Visitor {
         } else if is_public(request) {
             return Ok(None);
         }
-        let is_trusted = guest.as_ref().is_none_or(|guest| guest.is_trusted);
+        let (credential, is_unproven) = self.shown(request, guest.as_ref())?;
+        let broker = self.sign_in(credential).await?;
+        sites.check_host(headers, is_unproven)?;
+        let broker = caller.insert(broker);
+        self.seat(broker)?;
+        Ok(broker.check_cpu().map(|()| None)?)
+    }
+
+    /// What counts of what a request shows, and whether being near the server is all that lets it in.
+    pub fn shown(
+        &self,
+        request: &Parts,
+        guest: Option<&Guest>,
+    ) -> Result<(Credential, bool), Problem> {
+        let (broker, is_trusted) =
+            (&self.gateway.entrance.broker, guest.is_none_or(|guest| guest.is_trusted));
         let credential = match credential(request) {
             Err(problem) if broker.needs_sign_in() => return Err(problem),
             Ok(Some(token @ Credential::Token(_))) => token,
@@ -158,11 +172,7 @@ impl Visitor {
         };
         let is_unproven =
             !broker.needs_sign_in() || credential == Credential::None && self.gateway.is_local;
-        let broker = self.sign_in(credential).await?;
-        sites.check_host(headers, is_unproven)?;
-        let broker = caller.insert(broker);
-        self.seat(broker)?;
-        Ok(broker.check_cpu().map(|()| None)?)
+        Ok((credential, is_unproven))
     }
 
     async fn sign_in(&self, credential: Credential) -> Result<Broker, Problem> {
@@ -172,8 +182,13 @@ impl Visitor {
         {
             return Ok(broker.clone());
         }
-        let broker =
-            sign_in(&self.gateway.broker, &self.gateway.verifier, &self.peer, &credential).await?;
+        let broker = sign_in(
+            &self.gateway.entrance.broker,
+            &self.gateway.entrance.verifier,
+            &self.peer,
+            &credential,
+        )
+        .await?;
         // Whether anonymous clients are let in, and what an open server ignores, can change unannounced.
         let is_lasting = credential != Credential::None && broker.needs_sign_in();
         *self.signed_in.lock() = is_lasting.then(|| (credential, broker.clone()));

@@ -32,8 +32,11 @@ pub(super) async fn backup(call: Call) -> Reply {
         Problem::new("unavailable", detail)
     })?;
     let (sender, mut chunks) = mpsc::channel(CHUNKS_MAX);
-    let pipe =
-        Pipe { sender: Some(sender), tasks: gateway.tasks.clone(), runtime: Handle::current() };
+    let pipe = Pipe {
+        sender: Some(sender),
+        tasks: gateway.entrance.tasks.clone(),
+        runtime: Handle::current(),
+    };
     let writing = tokio::task::spawn_blocking(move || {
         let (_permit, mut archive) = (permit, BufWriter::with_capacity(WRITE_BYTES, pipe));
         let outcome = broker.backup(&mut archive);

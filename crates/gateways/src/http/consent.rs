@@ -50,7 +50,7 @@ async fn with_token(
     work: impl FnOnce(&Broker, &str) -> Result<String, Error> + Send + 'static,
 ) -> Result<String, Problem> {
     let token = name_in(uri)?;
-    blocking(move || Ok(work(&visitor.gateway.broker, &token)?)).await
+    blocking(move || Ok(work(&visitor.gateway.entrance.broker, &token)?)).await
 }
 
 /// `text` has `{}` for the subscription's name.

@@ -73,7 +73,7 @@ pub(super) async fn receive(
     let (gateway, mut body) = (&visitor.gateway, Unread::new(body, &request.headers));
     let name = name_in(&request.uri)?;
     let HookKey { topic, verify, key, sender } =
-        gateway.broker.at(visitor.peer.address.ip()).open_hook(&name)?;
+        gateway.entrance.broker.at(visitor.peer.address.ip()).open_hook(&name)?;
     // For the audit topic, which has only the detail.
     let named = |mut problem: Problem| {
         problem.detail = format!("{}: {}", request.uri.path(), problem.detail);

@@ -22,20 +22,17 @@ mod signature;
 mod state;
 mod stream;
 mod subscriptions;
+mod tunnel;
 mod upgrade;
 mod websub;
 
-use crate::problem::Problem;
+use crate::Entrance;
 use admission::Visitor;
 use origin::Sites;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use std::sync::Arc;
-use tidings_broker::Broker;
 use tidings_wire::door::{Door, Url};
-use tidings_wire::jwt::Verifier;
-use tidings_wire::{Listener, Tasks, Timeouts};
+use tidings_wire::{Listener, Timeouts};
 use tokio::sync::Semaphore;
 
 /// How the server reaches others, and how they reach it.
@@ -46,19 +43,23 @@ pub struct Outside {
     pub public_url: Option<Url>,
 }
 
+/// A protocol that is served over a WebSocket, at its own name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standard {
+    Mqtt,
+    Stomp,
+}
+
 /// What every request can reach.
 pub(crate) struct Gateway {
-    /// The server's own handle, which is only for signing clients in.
-    broker: Broker,
-    verifier: Verifier,
+    pub entrance: Arc<Entrance>,
+    standards: Vec<Standard>,
     sites: Sites,
     outside: Outside,
     /// Only this machine can connect.
     is_local: bool,
     timeouts: Timeouts,
-    tasks: Tasks,
     registry: Registry,
-    refusals: Family<[(&'static str, &'static str); 1], Counter>,
     /// A permit for each backup that may run.
     backups: Arc<Semaphore>,
     /// A permit for each byte of webhooks that may wait for its signature to be checked.
@@ -67,40 +68,29 @@ pub(crate) struct Gateway {
     fetches: Semaphore,
 }
 
-impl Gateway {
-    /// With `is_known`, `broker` is the handle of the client that was refused.
-    pub fn note_refusal(&self, broker: &Broker, is_known: bool, problem: &Problem) {
-        const OF_ACCESS: [&str; 5] =
-            ["unauthenticated", "forbidden", "foreign_origin", "foreign_host", "quota_exceeded"];
-        self.refusals.get_or_create(&[("code", problem.code)]).inc();
-        if OF_ACCESS.contains(&problem.code) {
-            broker.audit_refusal(is_known, problem.code, &problem.detail);
-        }
-    }
-}
-
-/// Serves until `tasks` is stopped. It needs a runtime with worker threads.
+/// Serves until the entrance's tasks are stopped. It needs a runtime with worker threads.
 pub fn serve(
     listener: Listener,
-    broker: Broker,
-    verifier: Verifier,
+    entrance: Arc<Entrance>,
     sites: Sites,
     outside: Outside,
-    tasks: &Tasks,
+    standards: Vec<Standard>,
 ) {
-    let (mut registry, refusals) = (Registry::with_prefix("tidings"), Family::default());
-    broker.register_metrics(&mut registry);
-    registry.register("refusals", "Requests refused, by the error's code", refusals.clone());
+    let (mut registry, tasks) = (Registry::with_prefix("tidings"), &entrance.tasks.clone());
+    entrance.broker.register_metrics(&mut registry);
+    registry.register(
+        "refusals",
+        "Requests refused, by the error's code",
+        entrance.refusals.clone(),
+    );
     let gateway = Arc::new(Gateway {
-        broker,
-        verifier,
+        entrance,
+        standards,
         sites,
         outside,
         is_local: listener.is_local(),
         timeouts: listener.timeouts,
-        tasks: tasks.clone(),
         registry,
-        refusals,
         backups: Arc::new(Semaphore::new(backup::AT_ONCE_MAX)),
         fetches: Semaphore::new(websub::FETCHES_MAX),
         unchecked: Semaphore::new(hooks::UNCHECKED_BYTES_MAX),

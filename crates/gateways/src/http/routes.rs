@@ -3,7 +3,7 @@
 
 use super::{
     access, backup, catalogue, consent, consume, hooks, patterns, publish, service, state, stream,
-    subscriptions, upgrade, websub,
+    subscriptions, tunnel, upgrade, websub,
 };
 use axum::Router;
 use axum::routing::{delete, get, patch, post, put};
@@ -88,6 +88,8 @@ pub(super) fn routes() -> Router {
         ("/websub/{*topic}", get(websub::discover)),
         ("/v1/backup", get(backup::backup)),
         ("/v1/ws", get(upgrade::websocket)),
+        ("/mqtt", get(tunnel::open)),
+        ("/stomp", get(tunnel::open)),
         ("/healthz", get(service::health)),
         ("/metrics", get(service::metrics)),
     ]

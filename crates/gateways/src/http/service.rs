@@ -14,7 +14,7 @@ use tidings_broker::Error;
 
 /// A disk that refuses writes doesn't fail this, since reads go on.
 pub(super) async fn health(Extension(visitor): Extension<Arc<Visitor>>) -> Reply {
-    if visitor.gateway.broker.is_closed() {
+    if visitor.gateway.entrance.broker.is_closed() {
         return Err(Error::Unavailable.into());
     }
     reply::object(Object::new().with("status", "ok"))

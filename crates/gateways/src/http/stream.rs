@@ -7,6 +7,7 @@ use super::reply::Reply;
 use crate::metered::{metered, select};
 use crate::problem::Problem;
 use crate::{KEEP_ALIVE, durable, until_full};
+use axum::Extension;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 use tidings_broker::{Broker, Delivery, PatternOptions, Selection, Session, Start, Wish};
 use tidings_event::cloudevents::Writer;
+use tidings_wire::http::Lasting;
 use tokio::time::{Instant, timeout_at};
 
 const EVENT_STREAM: &str = "text/event-stream";
@@ -90,7 +92,12 @@ fn respond(call: &Call, source: Source) -> Response {
         // Without this, nginx holds events back until its buffer is full.
         ("x-accel-buffering", "no"),
     ];
-    (headers, Body::from_stream(futures_util::stream::iter(opening).chain(chunks))).into_response()
+    (
+        headers,
+        Extension(Lasting),
+        Body::from_stream(futures_util::stream::iter(opening).chain(chunks)),
+    )
+        .into_response()
 }
 
 struct Feed {

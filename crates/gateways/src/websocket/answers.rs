@@ -120,14 +120,14 @@ impl<'a> Answers<'a> {
 
     /// Tells the client that its requests are being left unread, and why.
     pub fn tell_of_pause(&self, problem: &Problem, outgoing: &mut Outgoing) {
-        self.gateway.note_refusal(self.broker, true, problem);
+        self.gateway.entrance.note_refusal(self.broker, true, problem);
         outgoing.push_answer(text_message(
             Echo::default().answer("throttled").with_problem(problem).finish(),
         ));
     }
 
     fn refusal(&self, problem: &Problem, echo: Echo) -> Message {
-        self.gateway.note_refusal(self.broker, true, problem);
+        self.gateway.entrance.note_refusal(self.broker, true, problem);
         text_message(echo.answer("error").with_problem(problem).finish())
     }
 }

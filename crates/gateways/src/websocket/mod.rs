@@ -8,21 +8,22 @@
 //! for, so they share it. The next turn goes on while that sync runs.
 
 mod answers;
-mod consumers;
 mod outgoing;
 mod requests;
 mod steering;
 mod together;
 
-use crate::KEEP_ALIVE;
+use crate::buffers::ReadAhead;
+use crate::consumers::Consumers;
 use crate::http::Gateway;
+use crate::metered::turn_max;
 use crate::problem::Problem;
+use crate::{CLOSE_TIMEOUT, KEEP_ALIVE};
 use answers::{Answers, Echo};
-use consumers::Consumers;
 use futures_util::{FutureExt, Sink, Stream, StreamExt};
 use outgoing::{Outgoing, text_message};
 use std::time::Duration;
-use tidings_broker::{Broker, Events, Quota, Session};
+use tidings_broker::{Broker, Events, Session};
 use tidings_event::limits::BATCH_BYTES_MAX;
 use together::Together;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -32,16 +33,12 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-/// The library clears this much before every read, so more would slow small messages.
-const READ_BYTES: usize = 32 << 10;
+/// The library keeps a buffer of this size, even while it is idle.
+const READ_BYTES: usize = 4 << 10;
 /// After reading this much, a publisher lets subscribers have it while it is still in the cache.
 const TURN_BYTES: usize = 256 << 10;
-/// For each per cent of a core that it may use, since others wait while a turn runs.
-const TURN_BYTES_PER_CPU: u64 = 1 << 10;
 /// What a message counts for in a turn beside its length, since even an empty one is work.
 const MESSAGE_BYTES: usize = 64;
-/// How long a client gets to see the closing message and answer it.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How often a client that stays past its rates is told so.
 const TELL_EVERY: Duration = Duration::from_secs(1);
@@ -68,7 +65,7 @@ struct Connection<'a> {
     together: Together,
     /// Its grants can't tell publishes on one topic apart.
     may_gather: bool,
-    /// The most messages and bytes in a turn, which are a small part of what its rates allow in a second.
+    /// The most messages and bytes in a turn.
     turn_max: (u64, usize),
 }
 
@@ -84,10 +81,9 @@ pub(crate) async fn serve(
         .max_message_size(Some(BATCH_BYTES_MAX))
         .max_frame_size(Some(BATCH_BYTES_MAX));
     let (mut sink, mut messages) =
-        WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
-    let tenth = |quota| broker.quota(quota).unwrap_or(u64::MAX) / 10;
-    let cpu_bytes = broker.quota(Quota::Cpu).unwrap_or(u64::MAX).saturating_mul(TURN_BYTES_PER_CPU);
-    let turn_bytes = tenth(Quota::Bytes).min(cpu_bytes).min(TURN_BYTES as u64);
+        WebSocketStream::from_raw_socket(ReadAhead::new(stream), Role::Server, Some(config))
+            .await
+            .split();
     let mut connection = Connection {
         broker,
         class,
@@ -97,7 +93,7 @@ pub(crate) async fn serve(
         outgoing: Outgoing::new(framing),
         together: Together::default(),
         may_gather: broker.judges_alike(),
-        turn_max: (tenth(Quota::Rate), turn_bytes as usize),
+        turn_max: turn_max(broker, TURN_BYTES),
     };
     let Some((code, reason)) = connection.run(&mut messages, &mut sink).await else { return };
     let Connection { session, consumers, mut answers, mut outgoing, .. } = connection;
@@ -236,7 +232,8 @@ impl Connection<'_> {
 
 /// Runs `work` to its end, and gives whether it got there at the first try.
 async fn without_waiting(work: impl Future<Output = ()>) -> bool {
-    let mut work = std::pin::pin!(work);
+    // It is large, and an idle connection should not have the room for it.
+    let mut work = Box::pin(work);
     let is_done = work.as_mut().now_or_never().is_some();
     if !is_done {
         work.await;

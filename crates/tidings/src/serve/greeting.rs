@@ -1,5 +1,6 @@
 //! What a server says once it is ready.
 
+use super::protocols::Port;
 use super::settings::{DEFAULT_ADDRESS, LogFormat, Settings};
 use crate::output::Output;
 use crate::report;
@@ -11,15 +12,16 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// `token` is the operator's, if it has just been made.
 pub fn greet(
     settings: &Settings,
-    listener: &Listener,
+    (listener, ports): (&Listener, &[Port]),
     broker: &Broker,
     token: Option<String>,
 ) -> anyhow::Result<()> {
     if let Some(token) = token {
         show_token(settings, &token)?;
     }
-    announce(settings, listener, broker)?;
-    if !listener.is_local() && listener.tls.is_none() {
+    announce(settings, listener, ports, broker)?;
+    let is_local = listener.is_local() && ports.iter().all(|port| port.listener.is_local());
+    if !is_local && listener.tls.is_none() {
         tracing::warn!(
             "tokens and events cross the network unencrypted; give --tls-cert and --tls-key, unless a proxy has the TLS"
         );
@@ -44,7 +46,12 @@ fn show_token(settings: &Settings, token: &str) -> anyhow::Result<()> {
     output.end_line().and_then(|()| output.flush())
 }
 
-fn announce(settings: &Settings, listener: &Listener, broker: &Broker) -> anyhow::Result<()> {
+fn announce(
+    settings: &Settings,
+    listener: &Listener,
+    ports: &[Port],
+    broker: &Broker,
+) -> anyhow::Result<()> {
     let (channel, sign_in) = (broker.channel("**")?, broker.needs_sign_in());
     let data = std::path::absolute(&settings.data).unwrap_or_else(|_| settings.data.clone());
     let (data, persistent) = (data.display(), channel.persistent);
@@ -53,7 +60,14 @@ fn announce(settings: &Settings, listener: &Listener, broker: &Broker) -> anyhow
     let (at, scheme) = (listener.address(), if listener.tls.is_some() { "https" } else { "http" });
     let address = format!("{scheme}://{at}");
     if settings.log_format == LogFormat::Json {
-        tracing::info!(address, version = VERSION, %data, sign_in, persistent, retention, max_size, "listening");
+        let port = |name| {
+            ports
+                .iter()
+                .find(|port| port.name == name)
+                .map(|port| port.listener.address().to_string())
+        };
+        let [mqtt, nats, stomp] = ["mqtt", "nats", "stomp"].map(port);
+        tracing::info!(address, mqtt, nats, stomp, version = VERSION, %data, sign_in, persistent, retention, max_size, "listening");
         return Ok(());
     }
     let keeping = match retention.zip(max_size) {
@@ -76,9 +90,13 @@ fn announce(settings: &Settings, listener: &Listener, broker: &Broker) -> anyhow
   curl -d '{{"id":7,"total":250}}' {near}/v1/events/orders/new"#
         ),
     };
+    let line = |port: &Port| {
+        format!("{} clients connect to {}\n", port.name.to_uppercase(), port.listener.address())
+    };
+    let others: String = ports.iter().map(line).collect();
     report::note(format_args!(
         "Tidings {VERSION} is listening on {address}
-Its data is in {data}
+{others}Its data is in {data}
 The default channel is {keeping}.
 
 {tries}

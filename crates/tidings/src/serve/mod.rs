@@ -1,6 +1,7 @@
 //! `tidings serve`: wires a store, a broker and its gateways together, and stops them cleanly.
 
 mod greeting;
+mod protocols;
 mod security;
 mod sending;
 mod settings;
@@ -14,6 +15,7 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 use tidings_broker::{Broker, Options};
+use tidings_gateways::Entrance;
 use tidings_gateways::http::Outside;
 use tidings_gateways::http::origin::ANY_ORIGIN;
 use tidings_store::EmbeddedStore;
@@ -56,15 +58,17 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     signals::survive_file_size_limit().context("can't listen for signals")?;
     // First, so that a wrong address leaves no folder behind. Connections wait until it is served.
     let (mut listener, security, tasks) =
-        (Listener::bind(&settings.listen)?, &settings.security, Tasks::default());
+        (Listener::bind(&settings.listen, "--listen")?, &settings.security, Tasks::default());
     listener.tls = security
         .tls()
         .map(|files| Tls::watch(files, &tasks))
         .transpose()
         .map_err(|it| anyhow!(it))?;
     listener.timeouts = security.timeouts;
+    let ports = settings.protocols.bind(&listener)?;
     let mut options = Options { access: security.policy.clone(), ..settings.broker.clone() };
-    options.access.needs_sign_in |= !listener.is_local();
+    options.access.needs_sign_in |=
+        !listener.is_local() || ports.iter().any(|port| !port.listener.is_local());
     let notifiers = settings.sending.start(&listener, security.sites.hosts.first(), &tasks)?;
     let outside =
         Outside { door: notifiers.door.clone(), public_url: settings.sending.public_url.clone() };
@@ -83,16 +87,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     );
     let token = block_in_place(|| broker.create_operator_token())
         .map_err(|fault| start_fault(fault, settings))?;
-    greeting::greet(settings, &listener, &broker, token)?;
+    greeting::greet(settings, (&listener, &ports), &broker, token)?;
     let verifier = Verifier::start(&security.issuers, &tasks);
-    tidings_gateways::http::serve(
-        listener,
-        broker.clone(),
-        verifier,
-        security.sites.clone(),
-        outside,
-        &tasks,
-    );
+    let mqtt = settings.protocols.mqtt_settings.clone();
+    let entrance = Arc::new(Entrance::new(broker.clone(), verifier, tasks.clone(), mqtt));
+    ports.into_iter().for_each(|port| port.serve(&entrance));
+    let standards = settings.protocols.standards();
+    tidings_gateways::http::serve(listener, entrance, security.sites.clone(), outside, standards);
     if let Some(torn_tail) = torn_tail {
         tracing::warn!("{torn_tail}; that was cut off");
     }

@@ -1,5 +1,6 @@
 //! A server's settings. Flags and variables come before the file, and the file before the defaults.
 
+use super::protocols::{self, Protocols};
 use super::security::{self, Security};
 use super::sending::{self, Sending};
 use crate::toml_file::{Entry, TomlFile};
@@ -47,6 +48,8 @@ pub struct Args {
     security: security::Flags,
     #[command(flatten)]
     sending: Sending,
+    #[command(flatten)]
+    protocols: Protocols,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -64,6 +67,7 @@ pub struct Settings {
     pub broker: Options,
     pub security: Security,
     pub sending: Sending,
+    pub protocols: Protocols,
 }
 
 impl Settings {
@@ -76,6 +80,7 @@ impl Settings {
             broker: Options::default(),
             security: Security::default(),
             sending: Sending::default(),
+            protocols: Protocols::default(),
         };
         if let Some(path) = &args.config {
             let (file, folder) = (TomlFile::read(path)?, path.parent().unwrap_or(Path::new("")));
@@ -95,6 +100,7 @@ impl Settings {
             broker: Options { name: args.name.unwrap_or(base.broker.name), ..base.broker },
             security: base.security.with(args.security)?,
             sending: base.sending.with(args.sending),
+            protocols: base.protocols.with(args.protocols),
         })
     }
 
@@ -126,10 +132,15 @@ impl Settings {
             ("idempotency_memory", text) => self.broker.key_bytes = size(text?)?,
             ("volatile_memory", text) => self.broker.volatile_bytes = size(text?)?,
             _ if sending::KEYS.contains(&key) => self.sending.set(entry)?,
+            _ if protocols::KEYS.contains(&key) => self.protocols.set(entry)?,
             ("roles" | "templates" | "classes" | "channels" | "subscriptions", _) => {
                 return Err(format!("`{key}` are not settings; give them to `tidings apply`"));
             }
-            _ => return Err(entry.unknown(&[&KEYS[..], &security::KEYS, &sending::KEYS].concat())),
+            _ => {
+                return Err(entry.unknown(
+                    &[&KEYS[..], &security::KEYS, &sending::KEYS, &protocols::KEYS].concat(),
+                ));
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod api;
 mod apply;
 mod backup;
+mod bench;
 mod client;
 mod consume;
 mod manage;

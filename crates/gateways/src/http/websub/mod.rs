@@ -159,10 +159,10 @@ async fn change(call: Call, form: &Form) -> Reply {
         })
         .await?;
     let work = move |broker: &Broker| match lease {
-        Some(_) => broker.put_subscriptions(vec![(name, fields)]).map_err(|(_, error)| error),
+        Some(_) => broker.put_subscription(&name, fields),
         None => broker.delete_subscription(&name),
     };
-    gateway.tasks.clone().spawn_until_stopping(async move {
+    gateway.entrance.tasks.clone().spawn_until_stopping(async move {
         let outcome = match verify(&gateway, &verification, &challenge).await {
             Ok(()) => blocking(move || Ok(work(&broker)?)).await.map_err(|problem| problem.detail),
             refused => refused,

@@ -15,7 +15,7 @@ use tidings_broker::{Error, Events};
 const CONSUMERS_MAX: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Consumers {
+pub(crate) struct Consumers {
     /// One that has reached its limit keeps its id, so that an `unsubscribe` can't come too late.
     ids: BTreeSet<u32>,
     turns: FuturesUnordered<Turn>,
@@ -24,6 +24,10 @@ pub(super) struct Consumers {
 impl Consumers {
     pub fn has(&self, id: u32) -> bool {
         self.ids.contains(&id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        self.ids.iter().copied()
     }
 
     pub fn check_room(&self) -> Result<(), Problem> {
@@ -65,9 +69,17 @@ impl Consumers {
         }
         std::future::pending().await
     }
+
+    /// As [`Self::next`], but the consumer takes no more until it is added again.
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<(u32, Taken)> {
+        match self.turns.poll_next_unpin(context) {
+            Poll::Ready(Some(taken)) => Poll::Ready(taken),
+            _ => Poll::Pending,
+        }
+    }
 }
 
-type Taken = (Result<Option<Events>, Error>, Stream);
+pub(crate) type Taken = (Result<Option<Events>, Error>, Stream);
 
 /// One wait for a consumer's events. It owns the consumer meanwhile.
 struct Turn {

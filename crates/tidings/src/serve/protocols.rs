@@ -1,0 +1,118 @@
+//! The settings of the other protocols, and their listeners.
+
+use crate::toml_file::Entry;
+use clap::ValueEnum;
+use std::sync::Arc;
+use tidings_gateways::http::Standard;
+use tidings_gateways::{Entrance, mqtt, nats, stomp};
+use tidings_wire::{ListenError, Listener};
+
+pub const KEYS: [&str; 6] =
+    ["mqtt", "nats", "stomp", "gateways", "mqtt_keep_alive_max", "mqtt_refused_filters"];
+
+#[derive(Debug, Default, clap::Args)]
+#[group(id = "protocols")]
+#[command(next_help_heading = "Other protocols")]
+pub struct Protocols {
+    /// Listen for MQTT clients, as on 127.0.0.1:1883, and serve them at /mqtt too
+    #[arg(long, value_name = "ADDR")]
+    mqtt: Option<String>,
+    /// Listen for NATS clients, as on 127.0.0.1:4222
+    #[arg(long, value_name = "ADDR")]
+    nats: Option<String>,
+    /// Listen for STOMP clients, as on 127.0.0.1:61613, and serve them at /stomp too
+    #[arg(long, value_name = "ADDR")]
+    stomp: Option<String>,
+    /// Serve a standard at /NAME on the HTTP port; may be repeated
+    #[arg(long, value_name = "NAME", value_enum)]
+    gateway: Vec<Gateway>,
+    #[arg(skip)]
+    pub mqtt_settings: mqtt::Settings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Gateway {
+    /// Over a WebSocket
+    Mqtt,
+    /// Over a WebSocket
+    Stomp,
+    /// Always on
+    Websub,
+}
+
+/// One protocol's own listener.
+pub struct Port {
+    pub name: &'static str,
+    pub listener: Listener,
+    serve: fn(Listener, Arc<Entrance>),
+}
+
+impl Port {
+    pub fn serve(self, entrance: &Arc<Entrance>) {
+        (self.serve)(self.listener, Arc::clone(entrance));
+    }
+}
+
+impl Protocols {
+    /// Takes one of [`KEYS`].
+    pub fn set(&mut self, entry: &Entry) -> Result<(), String> {
+        match &*entry.key {
+            "mqtt" => self.mqtt = Some(entry.scalar()?.into()),
+            "nats" => self.nats = Some(entry.scalar()?.into()),
+            "stomp" => self.stomp = Some(entry.scalar()?.into()),
+            "gateways" => {
+                let read = |name: &String| {
+                    Gateway::from_str(name, false)
+                        .map_err(|_| "`gateways` may have `mqtt`, `stomp` and `websub`")
+                };
+                self.gateway = entry.texts()?.iter().map(read).collect::<Result<_, _>>()?;
+            }
+            "mqtt_refused_filters" => self.mqtt_settings.refused_filters = entry.texts()?,
+            key => {
+                let micros = tidings_broker::units::duration_us(key, entry.scalar()?)
+                    .map_err(|fault| fault.to_string())?;
+                let seconds = u16::try_from(micros / 1_000_000).ok().filter(|seconds| *seconds > 0);
+                self.mqtt_settings.keep_alive_max_s =
+                    Some(seconds.ok_or(format!("`{key}` is from 1s to 18h"))?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn with(self, flags: Self) -> Self {
+        Self {
+            mqtt: flags.mqtt.or(self.mqtt),
+            nats: flags.nats.or(self.nats),
+            stomp: flags.stomp.or(self.stomp),
+            gateway: [self.gateway, flags.gateway].concat(),
+            ..self
+        }
+    }
+
+    pub fn standards(&self) -> Vec<Standard> {
+        let all = [
+            (&self.mqtt, Gateway::Mqtt, Standard::Mqtt),
+            (&self.stomp, Gateway::Stomp, Standard::Stomp),
+        ];
+        all.into_iter()
+            .filter(|(address, name, _)| address.is_some() || self.gateway.contains(name))
+            .map(|it| it.2)
+            .collect()
+    }
+
+    /// Each has the TLS and the time limits of the HTTP port.
+    pub fn bind(&self, http: &Listener) -> Result<Vec<Port>, ListenError> {
+        let mut ports = Vec::new();
+        for (flag, address, serve) in [
+            ("--mqtt", &self.mqtt, mqtt::serve as fn(_, _)),
+            ("--nats", &self.nats, nats::serve),
+            ("--stomp", &self.stomp, stomp::serve),
+        ] {
+            let Some(address) = address else { continue };
+            let mut listener = Listener::bind(address, flag)?;
+            (listener.tls, listener.timeouts) = (http.tls.clone(), http.timeouts);
+            ports.push(Port { name: &flag[2..], listener, serve });
+        }
+        Ok(ports)
+    }
+}

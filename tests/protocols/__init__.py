@@ -1,0 +1,1 @@
+"""MQTT, NATS and STOMP, with their stock clients."""
