@@ -41,8 +41,12 @@ enum Workload {
     Real,
     /// Adding and removing among a million subscriptions
     Churn,
-    /// The server against nats-server, on loopback
+    /// The server against nats-server, rumqttd and mosquitto, on loopback
     Moving,
+    /// The time from a publish to its delivery, against the same
+    Latency,
+    /// The memory of an idle connection
+    Connections,
     /// Publishes that each wait for a sync, against Redis
     Synced,
     /// A million durable subscriptions: memory, restart, and the cost to a publish
@@ -76,7 +80,7 @@ struct Options {
     /// For a profiler: run only Tidings, in longer rounds and without brute force
     #[arg(long)]
     alone: bool,
-    /// Of `grants` and `neighbours`, run only the rows whose names have this text
+    /// Of `moving`, `connections`, `grants` and `neighbours`, run only the rows whose names have this text
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     rows: String,
     /// Turns that each engine takes [default: 5]
@@ -152,6 +156,8 @@ fn main() -> Result<()> {
                 Workload::Real => real::run,
                 Workload::Churn => churn::run,
                 Workload::Moving => moving::run,
+                Workload::Latency => moving::latency::run,
+                Workload::Connections => moving::connections::run,
                 Workload::Synced => durable::synced::run,
                 Workload::Idle => durable::idle::run,
                 Workload::Backlog => durable::backlog::run,

@@ -1,7 +1,7 @@
 //! A server under test: a child process on one core or on all, on a free loopback port, in an empty folder.
 
 use crate::process::{self, Owned};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -11,10 +11,14 @@ use std::time::{Duration, Instant};
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const LOG: &str = "log";
+const SETTINGS: &str = "settings.toml";
 
 #[derive(Debug)]
 pub struct Server {
     pub address: SocketAddr,
+    /// Where it speaks these, if it does.
+    pub nats: SocketAddr,
+    pub mqtt: SocketAddr,
     /// What requests and connections sign in with.
     pub token: Option<String>,
     // Declared before the folder, so that it ends before that is removed.
@@ -52,21 +56,51 @@ impl Server {
         let binary = binary
             .canonicalize()
             .with_context(|| format!("there is no {}; bench/run builds it", binary.display()))?;
-        let address = free_address()?;
-        let listen = ["serve", "--listen", &address.to_string()];
-        Self::start(&binary, &[&listen, flags].concat(), address, core)
+        let [address, nats, mqtt] = free_addresses()?;
+        let [own, nats_text, mqtt_text] = [address, nats, mqtt].map(|it| it.to_string());
+        let listen = ["serve", "--listen", &own, "--nats", &nats_text, "--mqtt", &mqtt_text];
+        Ok(Self {
+            nats,
+            mqtt,
+            ..Self::start(&binary, &[&listen, flags].concat(), "", address, core)?
+        })
     }
 
-    pub fn nats(core: u32) -> Result<Self> {
-        let address = free_address()?;
+    pub fn nats(core: Option<u32>) -> Result<Self> {
+        let [address] = free_addresses()?;
         let arguments =
             ["--addr", &address.ip().to_string(), "--port", &address.port().to_string()];
-        Self::start(Path::new("nats-server"), &arguments, address, Some(core))
+        Self::start(Path::new("nats-server"), &arguments, "", address, core)
+    }
+
+    /// With no delay on its sockets, and no limit past which it would drop messages.
+    pub fn mosquitto(core: Option<u32>) -> Result<Self> {
+        let [address] = free_addresses()?;
+        let (host, port) = (address.ip(), address.port());
+        let settings = format!(
+            "listener {port} {host}\nallow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 0\nlog_type error\n"
+        );
+        Self::start(Path::new("mosquitto"), &["-c", SETTINGS], &settings, address, core)
+    }
+
+    /// With the limits of the settings that it comes with.
+    pub fn rumqttd(core: Option<u32>) -> Result<Self> {
+        let [address] = free_addresses()?;
+        let settings = format!(
+            "id = 0
+            router = {{ max_connections = 10010, max_outgoing_packet_count = 200, max_segment_size = 104857600, max_segment_count = 10 }}
+            [v4.1]
+            name = 'v4'
+            listen = '{address}'
+            next_connection_delay_ms = 1
+            connections = {{ connection_timeout_ms = 60000, max_payload_size = 20480, max_inflight_count = 100, dynamic_filters = true }}"
+        );
+        Self::start(Path::new("rumqttd"), &["-q", "-c", SETTINGS], &settings, address, core)
     }
 
     /// Redis, syncing before each answer, and spared the snapshots and rewrites that would slow it.
     pub fn redis(core: u32) -> Result<Self> {
-        let address = free_address()?;
+        let [address] = free_addresses()?;
         let (host, port) = (address.ip().to_string(), address.port().to_string());
         let settings = [
             ["--bind", &host],
@@ -76,12 +110,13 @@ impl Server {
             ["--save", ""],
             ["--auto-aof-rewrite-percentage", "0"],
         ];
-        Self::start(Path::new("redis-server"), settings.as_flattened(), address, Some(core))
+        Self::start(Path::new("redis-server"), settings.as_flattened(), "", address, Some(core))
     }
 
     fn start(
         program: &Path,
         arguments: &[&str],
+        settings: &str,
         address: SocketAddr,
         core: Option<u32>,
     ) -> Result<Self> {
@@ -90,15 +125,19 @@ impl Server {
         let folder = Folder(Path::new(env!("CARGO_MANIFEST_DIR")).join(name));
         fs::create_dir_all(&folder.0)?;
         let log = File::create(folder.0.join(LOG))?;
-        // taskset becomes the program, so the child's id is the server's.
-        let mut command = Command::new(if core.is_some() { Path::new("taskset") } else { program });
-        if let Some(core) = core {
-            command.args(["-c", &core.to_string()]).arg(program);
-        }
+        fs::write(folder.0.join(SETTINGS), settings)?;
+        // taskset becomes the program, so the child's id is the server's. Without it, the child would
+        // have the load's core.
+        let cores = core.map_or_else(process::cores, |core| Ok(vec![core]))?;
+        let mut command = Command::new("taskset");
+        command
+            .args(["-c", &Vec::from_iter(cores.iter().map(u32::to_string)).join(",")])
+            .arg(program);
         command.args(arguments).current_dir(&folder.0).stdin(Stdio::null());
         command.stdout(log.try_clone()?).stderr(log);
         let child = Owned(command.spawn().context("cannot run taskset; it comes with util-linux")?);
-        let mut server = Self { address, token: None, child, folder, command };
+        let mut server =
+            Self { address, nats: address, mqtt: address, token: None, child, folder, command };
         server.wait_until(|server| TcpStream::connect(server.address).is_ok())?;
         Ok(server)
     }
@@ -168,19 +207,25 @@ pub fn authorization(token: Option<&str>) -> String {
     token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default()
 }
 
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    let (mut addresses, mut held) = ([(Ipv4Addr::LOCALHOST, 0).into(); N], Vec::new());
+    for address in &mut addresses {
+        let listener = TcpListener::bind(*address)?;
+        *address = listener.local_addr()?;
+        held.push(listener);
+    }
+    Ok(addresses)
 }
 
 /// Such as `nats-server 2.9.10`.
 pub fn version(program: &str) -> Result<String> {
     let output = Command::new(program)
-        .arg("--version")
+        .arg(if program == "mosquitto" { "-h" } else { "--version" })
         .output()
         .with_context(|| format!("cannot run {program}; bench/run installs it"))?;
-    ensure!(output.status.success(), "{program} --version failed");
     let text = String::from_utf8_lossy(&output.stdout);
-    let number =
-        text.split([' ', '=', 'v']).find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+    let number = text
+        .split([' ', '=', 'v', '\n'])
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
     Ok(format!("{program} {}", number.unwrap_or_default().trim()))
 }

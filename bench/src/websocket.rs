@@ -3,7 +3,6 @@
 //! Like the NATS client, it is written by hand and reads in place. A WebSocket library's extra copies
 //! cost the load more than the server spends, and then the race measures the load.
 
-use crate::engines::ours::TOPIC;
 use crate::moving::load::{self, Digest, READ_BUFFER_BYTES};
 use crate::server::{Server, authorization};
 use anyhow::{Result, bail, ensure};
@@ -188,8 +187,8 @@ impl load::Publisher for Connection {
     }
 
     #[inline]
-    fn push(&mut self, body: &[u8]) {
-        self.push_event(Event::new(TOPIC, body));
+    fn push(&mut self, topic: &str, body: &[u8]) {
+        self.push_event(Event::new(topic, body));
     }
 
     async fn write(&mut self) -> Result<()> {
@@ -207,10 +206,10 @@ impl load::Publisher for Connection {
 }
 
 impl load::Subscriber for Connection {
-    async fn connect(server: &Server, filters: &[String]) -> Result<Self> {
+    async fn connect(server: &Server, topic: &str, filters: &[String]) -> Result<Self> {
         let mut this = Self::open(server).await?;
         for id in 0..filters.len().max(1) {
-            let mut request = json!({"op": "subscribe", "id": id, "topic": TOPIC});
+            let mut request = json!({"op": "subscribe", "id": id, "topic": topic});
             if let Some(filter) = filters.get(id) {
                 request["where"] = json!(filter);
             }

@@ -4,6 +4,7 @@
 use super::{BODY_BYTES, number, redis, roomy_server};
 use crate::engines::ours::TOPIC;
 use crate::moving::load::{PATIENCE, plain_body};
+use crate::moving::mqtt;
 use crate::race::median;
 use crate::report::{Table, Targets, figures, rate, ratio};
 use crate::server::{self, Server};
@@ -20,14 +21,16 @@ const IN_FLIGHT: usize = 256;
 const CONNECTIONS: [usize; 3] = [1, 4, 16];
 
 enum Client {
-    Tidings(websocket::Connection),
+    WebSocket(websocket::Connection),
+    Mqtt(mqtt::Connection),
     Redis(redis::Connection),
 }
 
 impl Client {
     fn unanswered(&self) -> usize {
         match self {
-            Self::Tidings(connection) => connection.unanswered,
+            Self::WebSocket(connection) => connection.unanswered,
+            Self::Mqtt(connection) => connection.unanswered,
             Self::Redis(connection) => connection.unanswered,
         }
     }
@@ -35,7 +38,11 @@ impl Client {
     /// Sends `count` publishes, and waits for some answers.
     async fn exchange(&mut self, body: &[u8], count: usize) -> Result<()> {
         match self {
-            Self::Tidings(connection) => {
+            Self::Mqtt(connection) => {
+                (0..count).for_each(|_| connection.add(TOPIC, body));
+                connection.exchange().await
+            }
+            Self::WebSocket(connection) => {
                 for _ in 0..count {
                     connection.push_event(Event::new(TOPIC, body));
                     connection.publish();
@@ -93,7 +100,9 @@ impl Racer {
     /// The medians, once the server has shown that it holds all that it answered.
     async fn result(self) -> Result<(f64, f64)> {
         let held = match self.clients[0] {
-            Client::Tidings(_) => number(&self.server, "/v1/channels/**", "events")?,
+            Client::WebSocket(_) | Client::Mqtt(_) => {
+                number(&self.server, "/v1/channels/**", "events")?
+            }
             Client::Redis(_) => {
                 redis::Connection::open(self.server.address).await?.stream_length().await?
             }
@@ -116,14 +125,14 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 
 async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
     let (peer, mut table, mut bests) =
-        (server::version("redis-server")?, Table::new("connections"), [0.0; 2]);
+        (server::version("redis-server")?, Table::new("connections"), [0.0; 3]);
     let mut racers = Vec::new();
     for connections in CONNECTIONS
         .into_iter()
         .filter(|count| options.size.is_none_or(|size| size as usize == *count))
     {
-        for side in 0..if options.alone { 1 } else { 2 } {
-            let server = if side == 0 {
+        for side in 0..if options.alone { 1 } else { 3 } {
+            let server = if side < 2 {
                 roomy_server(&options.tidings, Some(core))?
             } else {
                 Server::redis(core)?
@@ -131,7 +140,8 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
             let mut clients = Vec::new();
             for _ in 0..connections {
                 clients.push(match side {
-                    0 => Client::Tidings(websocket::Connection::open(&server).await?),
+                    0 => Client::Mqtt(mqtt::Connection::open(&server).await?),
+                    1 => Client::WebSocket(websocket::Connection::open(&server).await?),
                     _ => Client::Redis(redis::Connection::open(server.address).await?),
                 });
             }
@@ -145,14 +155,15 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
     }
     let mut ours = 0.0;
     for (side, racer) in racers {
-        let (row, name) = (racer.clients.len().to_string(), ["Tidings", &peer][side]);
+        let (row, name) = (racer.clients.len().to_string(), ["MQTT", "WebSocket", &peer][side]);
         let (per_second, cpu_ns) = racer.result().await?;
         table.set(&row, name, rate(per_second));
         table.set(&row, &format!("CPU ns, {name}"), figures(cpu_ns));
         bests[side] = per_second.max(bests[side]);
         match side {
             0 => ours = per_second,
-            _ => table.set(&row, "ratio", ratio(ours / per_second)),
+            1 => {}
+            _ => table.set(&row, "ratio, MQTT", ratio(ours / per_second)),
         }
     }
     table.print();
@@ -160,7 +171,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
         "\nPublishes of {BODY_BYTES} B a second, with {IN_FLIGHT} in flight over all connections."
     );
     if !options.alone {
-        targets.ratio("synced: the best row against Redis's best", bests[0] / bests[1], 3.0);
+        targets.ratio("synced: MQTT's best row against Redis's best", bests[0] / bests[2], 3.0);
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
-//! The load, which is the same for every protocol: one publisher and its subscribers, on one thread.
+//! The load, which is the same for every protocol: publishers and their subscribers, on one thread.
 //!
-//! The publisher writes a fixed number of events at a time, and stays within a window of the slowest
+//! A publisher writes a fixed number of events at a time, and stays within a window of the slowest
 //! subscriber. Each body carries its sequence number, and each subscriber knows which one must come
 //! next, so an event that is lost, repeated or out of order fails the run.
 
+use crate::engines::ours::TOPIC;
 use crate::process;
 use crate::server::Server;
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -17,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-/// The most events that the publisher may be ahead of the slowest subscriber.
+/// The most events that the publishers together may be ahead of their slowest subscribers.
 pub const WINDOW_EVENTS: u64 = 8_192;
 pub const WRITE_EVENTS: u64 = 256;
 pub const READ_BUFFER_BYTES: usize = 128 << 10;
@@ -29,7 +31,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub trait Publisher: Sized {
     async fn connect(server: &Server) -> Result<Self>;
     /// Adds an event to the next write.
-    fn push(&mut self, body: &[u8]);
+    fn push(&mut self, topic: &str, body: &[u8]);
     async fn write(&mut self) -> Result<()>;
     /// Waits until the server has dealt with all that was written.
     async fn settle(&mut self) -> Result<()>;
@@ -37,8 +39,9 @@ pub trait Publisher: Sized {
 
 pub trait Subscriber: Sized + 'static {
     /// Returns once the subscriptions are in force: one for each filter, or else one to everything.
-    async fn connect(server: &Server, filters: &[String]) -> Result<Self>;
-    /// Waits for some events, and hands over each body with the subscriptions that it came for.
+    async fn connect(server: &Server, topic: &str, filters: &[String]) -> Result<Self>;
+    /// Waits for some events, and hands over each body with subscriptions that it came for.
+    /// One that came for several may be handed over for each in turn.
     async fn read(&mut self, each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()>;
 }
 
@@ -135,53 +138,87 @@ pub struct Turn {
     pub load_ns_per_event: f64,
 }
 
-pub struct Load<P> {
+/// The connections of a load.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    /// Each has a topic of its own, with so many subscribers.
+    pub publishers: u64,
+    pub subscribers: usize,
+    pub write_events: u64,
+}
+
+impl Shape {
+    pub const fn fan(subscribers: usize) -> Self {
+        Self { publishers: 1, subscribers, write_events: WRITE_EVENTS }
+    }
+}
+
+/// One publisher and its topic.
+struct Lane<P> {
     publisher: P,
-    script: Rc<Script>,
-    /// The publisher's copy of the bodies, into which it writes sequence numbers.
-    bodies: Vec<Vec<u8>>,
+    topic: String,
     next: Cursor,
     progress: Rc<Progress>,
+}
+
+pub struct Load<P> {
+    lanes: Vec<Lane<P>>,
+    write_events: u64,
+    script: Rc<Script>,
+    /// The publishers' copy of the bodies, into which they write sequence numbers.
+    bodies: Vec<Vec<u8>>,
     _subscribers: JoinSet<()>,
     server: Server,
 }
 
-impl<P: Publisher> Load<P> {
-    pub async fn start<S: Subscriber>(
-        server: Server,
-        script: Script,
-        subscribers: usize,
-    ) -> Result<Self> {
-        let script = Rc::new(script);
-        let awaited = vec![Cell::new(0); subscribers];
-        let progress = Rc::new(Progress { awaited, ..Progress::default() });
-        let mut tasks = JoinSet::new();
-        for number in 0..subscribers {
-            let subscriber = timeout(PATIENCE, S::connect(&server, &script.filters));
-            let subscriber = subscriber.await.context("subscribing took too long")??;
-            let (script, progress) = (Rc::clone(&script), Rc::clone(&progress));
-            tasks.spawn_local(async move {
-                let Err(failure) = follow(subscriber, number, &script, &progress).await;
-                progress.failure.borrow_mut().get_or_insert(failure);
-                progress.changed.notify_one();
-            });
+impl<P: Publisher + Subscriber> Load<P> {
+    pub async fn start(server: Server, script: Script, shape: Shape) -> Result<Self> {
+        let (script, mut tasks, mut lanes) = (Rc::new(script), JoinSet::new(), Vec::new());
+        for lane in 0..shape.publishers {
+            let topic = if lane == 0 { TOPIC.into() } else { format!("{TOPIC}{lane}") };
+            let awaited = vec![Cell::new(0); shape.subscribers];
+            let progress = Rc::new(Progress { awaited, ..Progress::default() });
+            for number in 0..shape.subscribers {
+                let subscriber =
+                    timeout(PATIENCE, <P as Subscriber>::connect(&server, &topic, &script.filters));
+                let subscriber = subscriber.await.context("subscribing took too long")??;
+                let (script, progress) = (Rc::clone(&script), Rc::clone(&progress));
+                tasks.spawn_local(async move {
+                    let Err(failure) = follow(subscriber, number, &script, &progress).await;
+                    progress.failure.borrow_mut().get_or_insert(failure);
+                    progress.changed.notify_one();
+                });
+            }
+            let publisher = timeout(PATIENCE, <P as Publisher>::connect(&server)).await??;
+            lanes.push(Lane { publisher, topic, next: Cursor::default(), progress });
         }
-        Ok(Self {
-            publisher: timeout(PATIENCE, P::connect(&server)).await??,
-            bodies: script.bodies.clone(),
-            script,
-            next: Cursor::default(),
-            progress,
-            _subscribers: tasks,
-            server,
-        })
+        let (bodies, write_events) = (script.bodies.clone(), shape.write_events);
+        Ok(Self { lanes, write_events, script, bodies, _subscribers: tasks, server })
+    }
+
+    fn published(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.next.sequence).sum()
+    }
+
+    /// Publishes an event each millisecond, and gives the time that each took to arrive.
+    pub async fn delays(&mut self, length: Duration) -> Result<Vec<Duration>> {
+        let (lane, mut delays) = (&mut self.lanes[0], Vec::new());
+        let mut ticks = tokio::time::interval(Duration::from_millis(1));
+        for _ in 0..length.as_millis() {
+            ticks.tick().await;
+            let start = Instant::now();
+            lane.write(1, &mut self.bodies, &self.script).await?;
+            timeout(PATIENCE, lane.received(lane.next.sequence)).await??;
+            delays.push(start.elapsed());
+        }
+        Ok(delays)
     }
 
     /// Publishes for `length`. The clock runs on until every subscriber has every event.
     pub async fn turn(&mut self, length: Duration) -> Result<Turn> {
         let load_time = || process::cpu_time(std::process::id());
         let (first, server_before, load_before) =
-            (self.next.sequence, self.server.cpu_time()?, load_time()?);
+            (self.published(), self.server.cpu_time()?, load_time()?);
         let start = Instant::now();
         timeout(length + PATIENCE, self.publish(length))
             .await
@@ -190,7 +227,7 @@ impl<P: Publisher> Load<P> {
             .with_context(|| {
                 format!("the race failed. The server's log:\n{}", self.server.log())
             })?;
-        let (elapsed, events) = (start.elapsed(), (self.next.sequence - first) as f64);
+        let (elapsed, events) = (start.elapsed(), (self.published() - first) as f64);
         Ok(Turn {
             events_per_second: events / elapsed.as_secs_f64(),
             server_ns_per_event: (self.server.cpu_time()? - server_before).as_nanos() as f64
@@ -200,22 +237,33 @@ impl<P: Publisher> Load<P> {
     }
 
     async fn publish(&mut self, length: Duration) -> Result<()> {
-        let start = Instant::now();
+        let (start, count) = (Instant::now(), self.write_events);
+        let window = (WINDOW_EVENTS / self.lanes.len() as u64).max(count);
         while start.elapsed() < length {
-            self.received((self.next.sequence + WRITE_EVENTS).saturating_sub(WINDOW_EVENTS))
-                .await?;
-            for _ in 0..WRITE_EVENTS {
-                let body = &mut self.bodies[self.next.body];
-                body[SEQUENCE].copy_from_slice(&mark(self.next.sequence));
-                self.publisher.push(body);
-                self.next.advance(&self.script);
+            for lane in &mut self.lanes {
+                lane.received((lane.next.sequence + count).saturating_sub(window)).await?;
+                lane.write(count, &mut self.bodies, &self.script).await?;
             }
-            self.publisher.write().await?;
             // Subscribers read between writes, and not only when the window is full.
             tokio::task::yield_now().await;
         }
-        self.publisher.settle().await?;
-        self.received(self.next.sequence).await
+        let settled = self.lanes.iter_mut().map(|lane| async {
+            lane.publisher.settle().await?;
+            lane.received(lane.next.sequence).await
+        });
+        try_join_all(settled).await.map(drop)
+    }
+}
+
+impl<P: Publisher> Lane<P> {
+    async fn write(&mut self, count: u64, bodies: &mut [Vec<u8>], script: &Script) -> Result<()> {
+        for _ in 0..count {
+            let body = &mut bodies[self.next.body];
+            body[SEQUENCE].copy_from_slice(&mark(self.next.sequence));
+            self.publisher.push(&self.topic, body);
+            self.next.advance(script);
+        }
+        self.publisher.write().await
     }
 
     /// Waits until every subscriber has all its events before `sequence`.
@@ -239,12 +287,12 @@ async fn follow(
     script: &Script,
     progress: &Progress,
 ) -> Result<std::convert::Infallible> {
-    let mut next = Cursor::default();
+    let (mut next, mut so_far) = (Cursor::default(), Digest::default());
     next.skip_unmatched(script);
     loop {
         progress.awaited[number].set(next.sequence);
         progress.changed.notify_one();
-        let check = |body: &[u8], subscriptions| {
+        let check = |body: &[u8], subscriptions: Digest| {
             ensure!(
                 body.len() + script.hidden_bytes == script.bodies[next.body].len()
                     && body[SEQUENCE] == mark(next.sequence),
@@ -253,10 +301,13 @@ async fn follow(
                 mark(next.sequence).escape_ascii(),
                 String::from_utf8_lossy(body)
             );
-            let right = subscriptions == script.matches[next.body];
-            ensure!(right, "event {} came for the wrong subscriptions", next.sequence);
-            next.advance(script);
-            next.skip_unmatched(script);
+            // With the wrong subscriptions it is never done with, and the next event fails.
+            so_far.0 = so_far.0.wrapping_add(subscriptions.0);
+            if so_far == script.matches[next.body] {
+                so_far = Digest::default();
+                next.advance(script);
+                next.skip_unmatched(script);
+            }
             Ok(())
         };
         subscriber.read(check).await?;

@@ -1,136 +1,164 @@
-//! The `moving` workload: `tidings serve` against nats-server, over loopback and with no TLS.
+//! The `moving` workload: `tidings serve` against other brokers, over loopback and with no TLS.
 //!
 //! Each row starts the servers afresh, on one core. The load runs on another. They take turns, and
-//! those that wait have nothing to do. nats-server keeps nothing, and so races a volatile channel.
+//! those that wait have nothing to do.
 
+pub mod connections;
+mod entrant;
+pub mod latency;
 pub mod load;
+pub mod mqtt;
 mod nats;
 
 use crate::accounts::generate::Accounts;
-use crate::accounts::{self, BRUTE_FORCE_PAIRS, Entrant};
+use crate::accounts::{self, BRUTE_FORCE_PAIRS};
 use crate::race::median;
 use crate::report::{Table, Targets, count, figures, rate, ratio};
-use crate::server::{self, Server};
-use crate::{Options, check, process, websocket};
+use crate::{Options, check, process};
 use anyhow::{Result, ensure};
-use load::{Digest, Load, Script, Turn, WINDOW_EVENTS, WRITE_EVENTS};
+use entrant::Entrant::{self, Mosquitto, NatsServer, Persistent, Rumqttd, Volatile};
+use entrant::Protocol::{Mqtt, Nats, WebSocket};
+use load::{Digest, Script, Shape, Turn, WINDOW_EVENTS, WRITE_EVENTS};
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(1200);
 
 struct Row {
     name: &'static str,
-    subscribers: u32,
+    shape: Shape,
     traffic: Traffic,
-    /// The least that our rate should be against nats-server's.
-    target: f64,
+    entrants: &'static [Entrant],
+    /// The least that the first entrant's rate should be against the best peer's.
+    target: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Traffic {
     /// Bodies of this many bytes, and no filter.
     Plain(usize),
-    /// The events of `accounts`. We have this many filters on them, and nats-server has none.
+    /// The events of `accounts`. We have this many filters on them, and a peer has none.
     Accounts(u32),
 }
 
-const ROWS: [Row; 4] = [
-    Row { name: "1 to 1, 128 B", subscribers: 1, traffic: Traffic::Plain(128), target: 1.0 },
-    Row { name: "1 to 1, 1 KiB", subscribers: 1, traffic: Traffic::Plain(1024), target: 1.0 },
-    Row { name: "1 to 100, 128 B", subscribers: 100, traffic: Traffic::Plain(128), target: 1.0 },
+const OVER_NATS: &[Entrant] = &[Volatile(Nats), Persistent(Nats), Volatile(WebSocket), NatsServer];
+const SMALL: Row = Row {
+    name: "1 to 1, 128 B",
+    shape: Shape::fan(1),
+    traffic: Traffic::Plain(128),
+    entrants: OVER_NATS,
+    target: Some(2.0),
+};
+const ROWS: [Row; 6] = [
+    SMALL,
+    Row { name: "1 to 1, 1 KiB", traffic: Traffic::Plain(1024), target: Some(1.3), ..SMALL },
+    Row { name: "1 to 100, 128 B", shape: Shape::fan(100), ..SMALL },
+    Row {
+        name: "1 to 1 over MQTT",
+        entrants: &[Volatile(Mqtt), Persistent(Mqtt), Rumqttd, Mosquitto],
+        target: Some(5.0),
+        ..SMALL
+    },
     Row {
         name: "100,000 filters",
-        subscribers: 1,
         traffic: Traffic::Accounts(100_000),
-        target: 0.5,
+        // NATS has an event sent again for each filter that it matches.
+        entrants: &[Volatile(WebSocket), Persistent(WebSocket), Volatile(Nats), NatsServer],
+        target: Some(0.5),
+        ..SMALL
+    },
+    Row {
+        name: "10,000 connections",
+        shape: Shape { publishers: 5000, subscribers: 1, write_events: 1 },
+        entrants: &[Volatile(Nats), Persistent(Nats), NatsServer],
+        target: None,
+        ..SMALL
     },
 ];
-
-impl Row {
-    fn subscriptions(&self) -> u32 {
-        match self.traffic {
-            Traffic::Plain(_) => self.subscribers,
-            Traffic::Accounts(filters) => filters,
-        }
-    }
-}
+/// Tidings alone: on its one core, and then on all, which it shares with the load. It starts a worker
+/// thread for each.
+const WORKERS: Row = Row {
+    name: "8 pairs",
+    shape: Shape { publishers: 8, ..Shape::fan(1) },
+    entrants: &[Volatile(Nats), Persistent(Nats)],
+    target: None,
+    ..SMALL
+};
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## moving");
-    process::run_load(async |core| rows(options, core, targets).await)
-}
-
-async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
-    let peer = server::version("nats-server")?;
-    let mut rates = Table::new("per second");
-    let mut costs = Table::new("CPU ns an event");
-    for row in ROWS.iter().filter(|row| options.size.is_none_or(|size| size == row.subscriptions()))
-    {
-        let mut measured = Vec::new();
-        for (name, turns) in
-            ["Tidings", "persistent", &peer].into_iter().zip(race(row, options, core).await?)
-        {
-            // With many subscribers, each delivery counts as an event.
-            let copies = f64::from(row.subscribers);
-            let middle = |of: fn(&Turn) -> f64| median(turns.iter().map(of));
-            let per_second = middle(|turn| turn.events_per_second) * copies;
-            rates.set(row.name, name, rate(per_second));
-            costs.set(row.name, name, figures(middle(|turn| turn.server_ns_per_event) / copies));
-            let load_ns = middle(|turn| turn.load_ns_per_event) / copies;
-            costs.set(row.name, &format!("load for {name}"), figures(load_ns));
-            measured.push(per_second);
+    process::run_load(async |core| {
+        for row in ROWS.iter().filter(|row| row.name.contains(&options.rows)) {
+            race(row, &[Some(core)], options, targets).await?;
         }
-        if let [ours, _, theirs] = measured[..] {
-            rates.set(row.name, "ratio", ratio(ours / theirs));
-            targets.ratio(
-                &format!("moving, {}: against nats-server", row.name),
-                ours / theirs,
-                row.target,
-            );
+        match WORKERS.name.contains(&options.rows) {
+            true => race(&WORKERS, &[Some(core), None], options, targets).await,
+            false => Ok(()),
         }
-    }
-    rates.print();
-    costs.print();
+    })?;
     println!(
-        "\n{WRITE_EVENTS} events a write, at most {} ahead of the slowest subscriber. None was lost or \
-         out of order. 1 to 100 counts deliveries. The row with filters counts events taken in, and \
-         there nats-server has no filter.",
+        "\n{WRITE_EVENTS} events a write, or one with 10,000 connections, and at most {} ahead of the \
+         slowest subscribers. None was lost or out of order. 1 to 100 counts deliveries. The row with \
+         filters counts events taken in, and there nats-server has no filter.",
         count(WINDOW_EVENTS)
     );
     Ok(())
 }
 
-/// Our turns on a volatile channel and on the default one, and nats-server's unless we run alone.
-async fn race(row: &Row, options: &Options, core: u32) -> Result<Vec<Vec<Turn>>> {
-    use {nats::Connection as Nats, websocket::Connection as WebSocket};
-    let script = script(row.traffic, options)?;
-    let subscribers = row.subscribers as usize;
-    let mut theirs = None;
-    if !options.alone {
-        let script = Script::unfiltered(script.bodies.clone());
-        theirs = Some(Load::<Nats>::start::<Nats>(Server::nats(core)?, script, subscribers).await?);
-    }
-    let mut ours = Vec::new();
-    for channel in [r#"{"template":"volatile"}"#, "{}"] {
-        let server = Server::tidings(&options.tidings, Some(core))?;
-        server.request("PUT", "/v1/channels/**", channel)?;
-        ours.push(
-            Load::<WebSocket>::start::<WebSocket>(server, script.clone(), subscribers).await?,
-        );
-    }
-
-    let length = options.turn(TURN);
-    let mut turns = vec![Vec::new(); 2 + usize::from(theirs.is_some())];
-    for _ in 0..=options.rounds() {
-        for (load, turns) in ours.iter_mut().zip(&mut turns) {
-            turns.push(load.turn(length).await?);
+/// Each entrant runs once for each of `cores`, where `None` is all of them.
+async fn race(
+    row: &Row,
+    cores: &[Option<u32>],
+    options: &Options,
+    targets: &mut Targets,
+) -> Result<()> {
+    let (script, mut racers) = (script(row.traffic, options)?, Vec::new());
+    let entrants = &row.entrants[..if options.alone { 1 } else { row.entrants.len() }];
+    // A process may not have the open files for more than one crowd.
+    for together in entrants.chunks(if row.shape.publishers > 100 { 1 } else { entrants.len() }) {
+        for (entrant, core) in
+            together.iter().flat_map(|it| cores.iter().map(move |core| (it, core)))
+        {
+            let name = match core {
+                _ if cores.len() == 1 => entrant.name()?,
+                Some(_) => format!("{}, one worker", entrant.name()?),
+                None => format!("{}, {} workers", entrant.name()?, process::cores()?.len()),
+            };
+            let racer = entrant.start(entrant.serve(options, *core)?, &script, row.shape).await?;
+            racers.push((entrant, name, Some(racer), Vec::new()));
         }
-        if let Some(theirs) = &mut theirs {
-            turns[2].push(theirs.turn(length).await?);
+        for _ in 0..=options.rounds() {
+            for (.., racer, turns) in &mut racers {
+                let Some(racer) = racer else { continue };
+                turns.push(racer.turn(options.turn(TURN)).await?);
+            }
         }
+        racers.iter_mut().for_each(|it| it.2 = None);
     }
     // The first round only lets buffers grow to their working size.
-    Ok(turns.into_iter().map(|mut turns| turns.split_off(1)).collect())
+    let middle = |turns: &[Turn], of: fn(&Turn) -> f64| median(turns[1..].iter().map(of));
+    let rates = |turns: &[Turn]| middle(turns, |turn| turn.events_per_second);
+    let best = racers.iter().filter(|it| it.0.is_peer()).map(|it| rates(&it.3)).reduce(f64::max);
+    // With many subscribers, each delivery counts as an event.
+    let (mut table, copies) = (Table::new(row.name), row.shape.subscribers as f64);
+    for (_, name, _, turns) in &racers {
+        table.set(name, "per second", rate(rates(turns) * copies));
+        best.iter().for_each(|best| table.set(name, "ratio", ratio(rates(turns) / best)));
+        table.set(
+            name,
+            "CPU ns for each",
+            figures(middle(turns, |it| it.server_ns_per_event) / copies),
+        );
+        table.set(name, "the load's", figures(middle(turns, |it| it.load_ns_per_event) / copies));
+    }
+    table.print();
+    if let Some((target, best)) = row.target.zip(best) {
+        targets.ratio(
+            &format!("moving, {}: against the best peer", row.name),
+            rates(&racers[0].3) / best,
+            target,
+        );
+    }
+    Ok(())
 }
 
 pub fn script(traffic: Traffic, options: &Options) -> Result<Script> {
@@ -141,7 +169,7 @@ pub fn script(traffic: Traffic, options: &Options) -> Result<Script> {
             let accounts = Accounts::new(size);
             let (facts, bodies) = accounts.events();
             let subscriptions: Vec<_> = accounts.subscriptions().take(size as usize).collect();
-            let mut by_hand = [Entrant::ByHand.build(&accounts, size)?];
+            let mut by_hand = [accounts::Entrant::ByHand.build(&accounts, size)?];
             let sample = options.sample(BRUTE_FORCE_PAIRS, size);
             let checked = check::engines(&mut by_hand, &bodies, sample, |event| {
                 facts[event].brute_force(&subscriptions)

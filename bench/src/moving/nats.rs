@@ -1,7 +1,6 @@
 //! The least of a NATS client: `PUB` written into one buffer, and `MSG` read in place.
 
 use super::load::{self, Digest, READ_BUFFER_BYTES};
-use crate::engines::ours::TOPIC;
 use crate::server::Server;
 use anyhow::{Context, Result, bail, ensure};
 use std::net::SocketAddr;
@@ -40,28 +39,30 @@ impl Connection {
     async fn round_trip(&mut self) -> Result<()> {
         self.outgoing.extend_from_slice(b"PING\r\n");
         self.flush().await?;
-        while !self.receive(|_| bail!("a message came unasked")).await? {}
+        while !self.receive(|_, _| bail!("a message came unasked")).await? {}
         Ok(())
     }
 
     /// Reads once and hands over each whole message's body. Tells whether a `PONG` came.
-    async fn receive(&mut self, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+    async fn receive(&mut self, mut each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<bool> {
         let read = self.stream.read_buf(&mut self.incoming).await?;
-        ensure!(read > 0, "nats-server closed the connection");
+        ensure!(read > 0, "the server closed the connection");
         let mut rest = &self.incoming[..];
         let mut ponged = false;
         while let Some(line_end) = memchr::memchr(b'\n', rest) {
             let (line, mut after) = rest.split_at(line_end + 1);
             match line {
                 [b'M', b'S', b'G', b' ', arguments @ .., b'\r', b'\n'] => {
-                    let length = last_number(arguments).context("a MSG has no length")?;
+                    let mut numbers = arguments.rsplit(|byte| *byte == b' ').map_while(number);
+                    let (length, sid) =
+                        numbers.next().zip(numbers.next()).context("a MSG is misshapen")?;
                     let Some(body) = after.split_off(..length + END.len()) else { break };
-                    each(&body[..length])?;
+                    each(&body[..length], Digest::of([sid as u32]))?;
                 }
                 b"PING\r\n" => self.outgoing.extend_from_slice(b"PONG\r\n"),
                 b"PONG\r\n" => ponged = true,
                 _ if line.starts_with(b"INFO ") => {}
-                _ => bail!("nats-server said {}", line.escape_ascii()),
+                _ => bail!("the server said {}", line.escape_ascii()),
             }
             rest = after;
         }
@@ -72,8 +73,7 @@ impl Connection {
 }
 
 #[inline]
-fn last_number(arguments: &[u8]) -> Option<usize> {
-    let digits = arguments.rsplit(|byte| *byte == b' ').next()?;
+fn number(digits: &[u8]) -> Option<usize> {
     digits.iter().try_fold(0, |number, digit| {
         digit.is_ascii_digit().then(|| number * 10 + usize::from(digit - b'0'))
     })
@@ -81,14 +81,14 @@ fn last_number(arguments: &[u8]) -> Option<usize> {
 
 impl load::Publisher for Connection {
     async fn connect(server: &Server) -> Result<Self> {
-        Self::open(server.address, "").await
+        Self::open(server.nats, "").await
     }
 
     #[inline]
-    fn push(&mut self, body: &[u8]) {
+    fn push(&mut self, topic: &str, body: &[u8]) {
         let out = &mut self.outgoing;
         out.extend_from_slice(b"PUB ");
-        out.extend_from_slice(TOPIC.as_bytes());
+        out.extend_from_slice(topic.as_bytes());
         out.push(b' ');
         out.extend_from_slice(itoa::Buffer::new().format(body.len()).as_bytes());
         out.extend_from_slice(END);
@@ -106,12 +106,17 @@ impl load::Publisher for Connection {
 }
 
 impl load::Subscriber for Connection {
-    async fn connect(server: &Server, filters: &[String]) -> Result<Self> {
-        ensure!(filters.is_empty(), "NATS has no content filters");
-        Self::open(server.address, &format!("SUB {TOPIC} 0\r\n")).await
+    async fn connect(server: &Server, topic: &str, filters: &[String]) -> Result<Self> {
+        let mut commands =
+            if filters.is_empty() { format!("SUB {topic} 0\r\n") } else { String::new() };
+        for (sid, filter) in filters.iter().enumerate() {
+            let filter = filter.replace('%', "%25").replace(' ', "%20").replace('.', "%2E");
+            commands += &format!("SUB $where.{filter}.{topic} {sid}\r\n");
+        }
+        Self::open(server.nats, &commands).await
     }
 
-    async fn read(&mut self, mut each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()> {
-        self.receive(|body| each(body, Digest::of([0]))).await.map(drop)
+    async fn read(&mut self, each: impl FnMut(&[u8], Digest) -> Result<()>) -> Result<()> {
+        self.receive(each).await.map(drop)
     }
 }

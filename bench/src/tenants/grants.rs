@@ -6,7 +6,7 @@
 use super::make_token;
 use crate::Options;
 use crate::engines::ours::TOPIC;
-use crate::moving::load::{Load, Script, Turn};
+use crate::moving::load::{Load, Script, Shape, Turn};
 use crate::moving::{self, Traffic};
 use crate::race::median;
 use crate::report::{Table, Targets, figures, rate, ratio};
@@ -129,7 +129,7 @@ async fn race(row: &Row, channel: &str, options: &Options, core: u32) -> Result<
     });
     guarded.token = Some(make_token(&guarded, &settings)?);
     let start = |server, script: &Script| {
-        Load::<Connection>::start::<Connection>(server, script.clone(), row.subscribers)
+        Load::<Connection>::start(server, script.clone(), Shape::fan(row.subscribers))
     };
     let (mut open, mut tenant) =
         (start(open, &row.open).await?, start(guarded, &row.granted).await?);
