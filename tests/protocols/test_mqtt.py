@@ -222,3 +222,20 @@ def test_only_a_cloudevent_is_a_repeat_by_its_id_and_source(server):
         [b"a", b"c", b"d"],
         named,
     )
+
+
+def test_subscriptions_that_start_amid_a_stream_get_a_whole_run_of_it(server):
+    server.put("/v1/channels/fleeting", template="volatile")
+    for topic in ("lasting", "fleeting"):
+        writer, readers = Bare(server, "writer"), [Bare(server, str(n)) for n in range(30)]
+        for n, reader in enumerate(readers):
+            reader.send(0x82, b"\0\1", text(topic), b"\0")
+            for number in range(10 * n, 10 * n + 10):
+                writer.send(0x30, text(topic), b"%d" % number)
+        assert [reader.next()[0] for reader in readers] == [0x90] * 30
+        writer.send(0x30, text(topic), b"300")
+        for reader in readers:
+            got = []
+            while got[-1:] != [300]:
+                got.append(int(reader.next()[1].removeprefix(text(topic))))
+            assert got == list(range(got[0], 301))

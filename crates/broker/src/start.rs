@@ -87,7 +87,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn after(sequence: u64) -> Self {
+    pub fn after(sequence: u64) -> Self {
         Self { after: [sequence; 4], ..Self::default() }
     }
 

@@ -101,6 +101,26 @@ impl Session {
         selection: Selection,
         start: Start,
     ) -> Result<String, Error> {
+        self.subscribe_from(id, selection, start, None).await
+    }
+
+    /// As [`Self::subscribe`] from now, but it also gets what is published during this call, if the log
+    /// can tell. That is for clients that don't wait for their answer before another one publishes.
+    pub async fn subscribe_at_once(&mut self, id: u32, selection: Selection) -> Result<(), Error> {
+        let can_replay = !selection.has_pattern() && !selection.needs_pins();
+        let first = can_replay.then(|| self.broker.core.commit.lock().end.sequence);
+        self.subscribe_from(id, selection, Start::Now, first.map(|it| Plan::after(it - 1)))
+            .await
+            .map(drop)
+    }
+
+    async fn subscribe_from(
+        &mut self,
+        id: u32,
+        selection: Selection,
+        start: Start,
+        own_plan: Option<Plan>,
+    ) -> Result<String, Error> {
         if self.versions.selection(id).is_some() {
             return Err(Error::SubscriptionExists(id));
         }
@@ -115,7 +135,7 @@ impl Session {
         }
         match opening {
             Some(opening) => self.tap_now(version, opening, live_from).await,
-            None => Ok(self.begin(version, start, plan, live_from)),
+            None => Ok(self.begin(version, start, own_plan.or(plan), live_from)),
         }
     }
 

@@ -9,7 +9,7 @@ use super::subscription::{self, Subscription};
 use crate::messaging::{Asked, End, Intake, Link, SHARED_TAKE, blocking};
 use crate::problem::Problem;
 use tidings_broker::units::quoted;
-use tidings_broker::{Broker, Error, Notes, Selection, Start};
+use tidings_broker::{Broker, Error, Notes, Selection};
 
 /// When a subscription is sent the retained messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -176,9 +176,9 @@ impl Mqtt {
                 selection = broker.in_group(selection, &new.durable_name("", ""))?;
             }
             match is_live {
-                true => link.session.change(id, selection).await?,
-                false => link.session.subscribe(id, selection, Start::Now).await?,
-            };
+                true => drop(link.session.change(id, selection).await?),
+                false => link.session.subscribe_at_once(id, selection).await?,
+            }
             return Ok(());
         };
         // The first member's definition stands, with whatever its owner has added since.

@@ -12,7 +12,7 @@ use crate::until_full;
 use std::sync::Arc;
 use std::task::Context;
 use tidings_broker::units::quoted;
-use tidings_broker::{Broker, Delivery, Error, GAPS, Start, SubscriptionFields};
+use tidings_broker::{Broker, Delivery, Error, GAPS, SubscriptionFields};
 use tidings_event::topic;
 
 const WINDOW: u64 = 1000;
@@ -155,7 +155,7 @@ impl Stomp {
                 Some(name) => {
                     put(&broker, name, asked.fields(format!("STOMP: {destination}"))).await?
                 }
-                None => drop(link.session.subscribe(id, selection, Start::Now).await?),
+                None => link.session.subscribe_at_once(id, selection).await?,
             }
             name
         };
