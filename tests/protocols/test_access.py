@@ -7,10 +7,10 @@ from websockets.sync.client import connect
 
 from support import mqtt
 from support.clients import bodies
-from support.identity import Authority
+from support.identity import Authority, provider
 from support.mqtt import Mqtt
 from support.nats import Bare, Nats
-from support.server import OPERATOR, PROTOCOLS, Server, problem
+from support.server import OPERATOR, PROTOCOLS, Server, config, problem, rights
 from support.stomp import Refused, Stomp
 from support.waiting import PATIENCE_S
 
@@ -42,6 +42,60 @@ def test_a_tenant_is_held_to_its_grants(operator):
     mqtt.publish("shop/a", '{"n":2,"secret":3}')
     assert mqtt.texts() == nats.texts() == stomp.texts() == ['{"n":2}']
     assert [event["publisher"] for event in operator.stored()] == ["shop"] * 2
+
+
+def test_a_queues_selector_does_not_meet_a_hidden_field(operator):
+    shop = operator.tenant("shop", subscribe={"topic": "queue/**", "hide": ["secret"]})
+    stomp = Stomp(shop).subscribe("/queue/x", where="secret = 3 OR n = 2")
+    operator.publish_lines("queue/x", [{"n": 1, "secret": 3}, {"n": 2, "secret": 4}])
+    assert stomp.texts() == ['{"n":2}']
+
+
+def test_a_password_a_jwt_and_a_certificate_sign_in_over_each_protocol(tmp_path):
+    authority = Authority(tmp_path)
+    authority.issue("server")
+    tls = """[tls]
+cert = "server.pem"
+key = "server.key"
+client_ca = "authority.pem"
+client_roles = ["user"]
+"""
+
+    def publish_over_each(client, name=None):
+        Mqtt(client, user=name or "anyone").publish("t")
+        pair = {"token": None, "user": name, "password": client.token} if name else {}
+        Nats(client, **pair).publish("t")
+        given = {"login": name, "passcode": client.token}
+        headers = "".join(f"{key}:{value}\n" for key, value in given.items() if value)
+        frames = (
+            f"CONNECT\n{headers}\n\0SEND\ndestination:/topic/t\n\n\0DISCONNECT\nreceipt:r\n\n\0"
+        )
+        with client.tls.wrap_socket(client.socket("stomp"), server_hostname="localhost") as stomp:
+            stomp.sendall(frames.encode())
+            assert b"receipt-id:r" in stomp.makefile("rb").read()
+
+    with provider() as issuer:
+        flags = [*PROTOCOLS, *config(tmp_path, tls + issuer.settings('roles = ["user"]'))]
+        with Server(tmp_path, *flags, tls=authority.context(), token=OPERATOR) as server:
+            server.put("/v1/roles/user", **rights(publish="t"))
+            server.tenant("bob", password="a long pass phrase", publish="t")
+            publish_over_each(server.signed_in("a long pass phrase"), "bob")
+            publish_over_each(server.signed_in(issuer.token("alice")))
+            own = authority.issue("sensor", "CN=sensor")
+            publish_over_each(server.signed_in(tls=authority.context(own)))
+            names = [event["publisher"] for event in server.stored()]
+    assert names == ["bob"] * 3 + ["corp:alice"] * 3 + ["cert:sensor"] * 3
+
+
+def test_a_tenants_group_shares_its_events(operator):
+    shop = operator.tenant("shop", subscribe={"topic": "t", "where": "n > 0"})
+    nats = Nats(shop)
+    for _ in range(2):
+        nats.subscribe("t", queue="g")
+    operator.publish_lines("t", [{"n": n} for n in range(4)])
+    nats.subscribe("t")
+    operator.publish_lines("t", [{"n": 4}])
+    assert sorted(nats.texts(5)) == [f'{{"n": {n}}}' for n in (1, 2, 3, 4, 4)]
 
 
 def test_tenants_share_no_client_identifier_group_or_queue(operator):

@@ -39,6 +39,7 @@ class Mqtt:
         will: dict[str, Any] | None = None,
         manual: bool = False,
         keep_alive: int = 600,
+        user: str = "anyone",
         **connect: Any,
     ) -> None:
         self.is_v5 = version == 5
@@ -60,7 +61,7 @@ class Mqtt:
             lambda _, __, *answer: self._answers.put(answer)
         )
         if server.token:
-            client.username_pw_set("anyone", server.token)
+            client.username_pw_set(user, server.token)
         if server.tls:
             client.tls_set_context(server.tls)
         if will:
