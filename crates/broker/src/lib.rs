@@ -234,7 +234,7 @@ impl Broker {
     }
 
     pub fn name(&self) -> &str {
-        self.core.run.origin.source.rsplit('/').next().unwrap_or_default()
+        &self.core.run.broker
     }
 
     /// By its clock, in microseconds since 1970.

@@ -62,7 +62,7 @@ impl Broker {
     /// The same selection for a live subscription that shares its events with the caller's others of
     /// this group: each event goes to one of those that match it.
     pub fn in_group(&self, selection: Selection, group: &str) -> Result<Selection, Error> {
-        if selection.rule().is_some() {
+        if selection.has_pattern() {
             let detail = "a group can't share a pattern; have a durable subscription republish it";
             return Err(Error::Request(detail.into()));
         }

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Room for one read or one write, and for the frame that it ends within.
+/// What a buffer starts with. A long read or a large frame makes it grow.
 pub const BUFFER_BYTES: usize = 192 << 10;
 const SPARE_BUFFERS_MAX: usize = 4;
 

@@ -10,8 +10,13 @@ use tidings_broker::Broker;
 use tidings_wire::Tasks;
 use tidings_wire::jwt::Verifier;
 
-/// A client that keeps trying is answered this late, so that it can't keep the server busy.
-pub(crate) const REFUSAL_DELAY: Duration = Duration::from_millis(100);
+/// Waits before a refusal that a client may keep asking for, so that it can't keep the server busy.
+pub(crate) async fn delay_refusal(problem: &Problem) {
+    const DELAY: Duration = Duration::from_millis(100);
+    if matches!(problem.code, "unauthenticated" | "quota_exceeded") {
+        tokio::time::sleep(DELAY).await;
+    }
+}
 
 pub struct Entrance {
     /// The server's own handle, which is only for signing clients in.

@@ -80,6 +80,13 @@ pub(crate) fn turn_max(broker: &Broker, bytes_max: usize) -> (u64, usize) {
     (tenth(Quota::Rate), tenth(Quota::Bytes).min(cpu_bytes).min(bytes_max as u64) as usize)
 }
 
+/// Runs work that takes long or waits for the disk, once this thread's other connections have moved
+/// to another.
+pub(crate) async fn blocking<T>(broker: &Broker, work: impl FnOnce() -> T) -> T {
+    let _permit = broker.next_long_call().await;
+    block_in_place(work)
+}
+
 /// Reads what a subscriber asks for, without holding up others if that takes long.
 pub(crate) async fn select(
     broker: &Broker,
@@ -89,6 +96,5 @@ pub(crate) async fn select(
     if !wish.is_laborious() {
         return Ok(broker.select(base, wish)?);
     }
-    let _permit = broker.next_long_call().await;
-    Ok(block_in_place(|| broker.select(base, wish))?)
+    Ok(blocking(broker, || broker.select(base, wish)).await?)
 }

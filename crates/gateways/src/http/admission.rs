@@ -6,7 +6,7 @@ use super::body::Unread;
 use super::origin::Guest;
 use super::query::ACCESS_TOKEN;
 use super::reply::Refused;
-use crate::entrance::REFUSAL_DELAY;
+use crate::entrance::delay_refusal;
 use crate::metered::{metered, timed};
 use crate::problem::Problem;
 use crate::sign_in::{Credential, sign_in};
@@ -118,9 +118,7 @@ impl Visitor {
             if problem.quota == Some("connections") {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            if matches!(problem.code, "unauthenticated" | "quota_exceeded") {
-                tokio::time::sleep(REFUSAL_DELAY).await;
-            }
+            delay_refusal(&problem).await;
         }
         guest.into_iter().for_each(|guest: Guest| guest.open(response.headers_mut()));
         response

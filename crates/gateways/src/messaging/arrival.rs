@@ -3,7 +3,7 @@
 use super::socket::Socket;
 use super::{End, Link};
 use crate::Entrance;
-use crate::entrance::REFUSAL_DELAY;
+use crate::entrance::delay_refusal;
 use crate::problem::Problem;
 use crate::sign_in::{Credential, sign_in};
 use std::future::poll_fn;
@@ -111,9 +111,7 @@ impl Arrival {
         let stranger = self.entrance.broker.at(self.peer.address.ip());
         self.entrance.note_refusal(&stranger, false, problem);
         self.entrance.log_refusal(protocol, problem);
-        if matches!(problem.code, "unauthenticated" | "quota_exceeded") {
-            tokio::time::sleep(REFUSAL_DELAY).await;
-        }
+        delay_refusal(problem).await;
         farewell(problem, self.socket.out());
         self.socket.close().await;
     }

@@ -97,6 +97,15 @@ impl Builder {
         Ok(())
     }
 
+    /// As [`Self::add`], for a protocol that has places of its own for a correlation and an expiry. A
+    /// header that is named like their attributes would otherwise come out only in those places.
+    pub fn add_beside_own(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
+        if matches!(name, CORRELATION | EXPIRY) && !self.has(name) {
+            self.spell(name, name);
+        }
+        self.add(name, value)
+    }
+
     fn add_folded(&mut self, name: &str, value: &str) {
         let lower = name.to_ascii_lowercase();
         let mut folded = lower.strip_prefix("ce-").unwrap_or(&lower).to_owned();

@@ -140,11 +140,14 @@ impl Link {
         outcome
     }
 
+    /// How long until the client is within its rates again.
+    fn pause(&self) -> Option<Duration> {
+        self.broker.pause().and_then(|refusal| Problem::from(refusal).retry_after)
+    }
+
     /// Waits while the client is past its rates, since one read can ask for thousands of subscriptions.
     pub async fn keep_pace(&mut self) {
-        if let Some(pause) =
-            self.broker.pause().and_then(|refusal| Problem::from(refusal).retry_after)
-        {
+        if let Some(pause) = self.pause() {
             Box::pin(tokio::time::sleep(pause)).await;
         }
     }
@@ -241,7 +244,7 @@ impl<P: Protocol> Connection<P> {
         if !link.is_listening() {
             link.heard = now;
         }
-        let pause = link.broker.pause().and_then(|refusal| Problem::from(refusal).retry_after);
+        let pause = link.pause();
         link.is_paused = pause.is_some();
         let due = protocol.tick(link, now)?.unwrap_or(now + LONG_WAIT);
         timer.reset(due.min(now + pause.unwrap_or(LONG_WAIT)));

@@ -24,7 +24,7 @@ pub use intake::Intake;
 pub use link::{Link, Protocol, spawn};
 pub use memo::Memo;
 pub use roster::Roster;
-pub use wish::{Asked, blocking, durable_name};
+pub use wish::{Asked, durable_name};
 
 use crate::problem::Problem;
 use serde_json::Value;

@@ -120,9 +120,3 @@ pub fn durable_name(kind: &str, shown: &str, more: &[&str]) -> String {
     }
     format!("{kind}:{name}")
 }
-
-/// Runs work that waits for the disk, once this thread's other connections have moved to another.
-pub async fn blocking<T>(broker: &Broker, work: impl FnOnce() -> T) -> T {
-    let _permit = broker.next_long_call().await;
-    tokio::task::block_in_place(work)
-}

@@ -7,7 +7,8 @@ use super::properties::{self as ids, Properties, framed, put_number, put_string}
 use super::reason::Voice;
 use crate::messaging::headers::Builder;
 use crate::messaging::spelling::from_mqtt;
-use crate::messaging::{Arrival, End, Link, Protocol, blocking, random_tag, spawn};
+use crate::messaging::{Arrival, End, Link, Protocol, random_tag, spawn};
+use crate::metered::blocking;
 use tidings_broker::limits::{DURATION_MAX, NAME_BYTES_MAX};
 use tidings_broker::{Broker, INBOXES, Stay, Will};
 use tidings_event::{Event, topic};

@@ -13,7 +13,8 @@ use super::reason::{self, DISCONNECT_WITH_WILL, FAILURE, In, UNKNOWN_PACKET_ID, 
 use super::subscription::{self, Subscription};
 use crate::messaging::headers::{Builder, NO_ECHO};
 use crate::messaging::spelling::from_mqtt;
-use crate::messaging::{End, Inflows, Intake, Link, Protocol, Receipts, Roster, blocking};
+use crate::messaging::{End, Inflows, Intake, Link, Protocol, Receipts, Roster};
+use crate::metered::blocking;
 use crate::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Context;

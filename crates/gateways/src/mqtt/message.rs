@@ -59,11 +59,7 @@ pub fn add_properties(
         }
     }
     for (name, value) in all.users() {
-        // These would otherwise come out only as the properties of the same meaning.
-        if matches!(name, CORRELATION | EXPIRY) && !builder.has(name) {
-            builder.spell(name, name);
-        }
-        builder.add(name, value)?;
+        builder.add_beside_own(name, value)?;
     }
     Ok(())
 }

@@ -48,11 +48,7 @@ pub fn add_headers(builder: &mut Builder, frame: &Frame<'_>, inbox: &Inbox) -> R
     }
     for (name, value) in &frame.headers {
         if !OF_FRAME.contains(&&**name) && !matches!(&**name, MEDIA | REPLY | CORRELATION_ID) {
-            // These would otherwise come out only as the headers of the same meaning.
-            if matches!(&**name, CORRELATION | EXPIRY) && !builder.has(name) {
-                builder.spell(name, name);
-            }
-            builder.add(name, value)?;
+            builder.add_beside_own(name, value)?;
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use tidings_broker::limits::PULL_EVENTS_MAX;
 use tidings_broker::units::quoted;
 use tidings_broker::{Broker, Error, Nack, Notes, Seat};
 use tidings_event::limits::BATCH_BYTES_MAX;
-use tidings_event::{Batch, Event, topic};
+use tidings_event::{Batch, Event};
 
 /// On one connection: those that are open, and all that they hold.
 const OPEN_MAX: usize = 64;
@@ -89,7 +89,6 @@ impl Transactions {
     }
 
     pub fn add_event(&mut self, broker: &Broker, name: &str, event: Event<'_>) -> Result<(), End> {
-        topic::check(event.topic)?;
         let mut alone = Batch::default();
         alone.push(event)?;
         broker.check_event(&event)?;

@@ -1,6 +1,6 @@
 //! What a server says once it is ready.
 
-use super::protocols::Port;
+use super::protocols::{Port, are_local};
 use super::settings::{DEFAULT_ADDRESS, LogFormat, Settings};
 use crate::output::Output;
 use crate::report;
@@ -20,8 +20,7 @@ pub fn greet(
         show_token(settings, &token)?;
     }
     announce(settings, listener, ports, broker)?;
-    let is_local = listener.is_local() && ports.iter().all(|port| port.listener.is_local());
-    if !is_local && listener.tls.is_none() {
+    if !are_local(listener, ports) && listener.tls.is_none() {
         tracing::warn!(
             "tokens and events cross the network unencrypted; give --tls-cert and --tls-key, unless a proxy has the TLS"
         );

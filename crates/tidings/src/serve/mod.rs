@@ -67,8 +67,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     listener.timeouts = security.timeouts;
     let ports = settings.protocols.bind(&listener)?;
     let mut options = Options { access: security.policy.clone(), ..settings.broker.clone() };
-    options.access.needs_sign_in |=
-        !listener.is_local() || ports.iter().any(|port| !port.listener.is_local());
+    options.access.needs_sign_in |= !protocols::are_local(&listener, &ports);
     let notifiers = settings.sending.start(&listener, security.sites.hosts.first(), &tasks)?;
     let outside =
         Outside { door: notifiers.door.clone(), public_url: settings.sending.public_url.clone() };

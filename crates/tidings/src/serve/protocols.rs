@@ -53,6 +53,11 @@ impl Port {
     }
 }
 
+/// Whether only this machine can reach the server, by HTTP's listener or by any other.
+pub fn are_local(listener: &Listener, ports: &[Port]) -> bool {
+    listener.is_local() && ports.iter().all(|port| port.listener.is_local())
+}
+
 impl Protocols {
     /// Takes one of [`KEYS`].
     pub fn set(&mut self, entry: &Entry) -> Result<(), String> {
