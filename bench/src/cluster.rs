@@ -1,5 +1,5 @@
-//! The `cluster` workload: durable publishes against `COPY` into the same PostgreSQL, the shares of
-//! three nodes, and the time until a dead node's work resumes. All of it shares the machine's cores.
+//! The `cluster` workload: durable publishes against `COPY` into the same PostgreSQL, where a placed
+//! channel is written, the shares of three nodes, and the time until a dead node's work resumes. All of it shares the machine's cores.
 
 use crate::durable::{fill, number};
 use crate::moving::load::{PATIENCE, plain_body};
@@ -38,13 +38,26 @@ impl Database {
         child.wait()?.success().then_some(()).with_context(|| format!("{text} failed"))
     }
 
+    /// All that it has written to its write-ahead log.
+    fn written_bytes(&self) -> Result<f64> {
+        let (sql, url) = ("SELECT pg_current_wal_lsn() - '0/0'", self.url("postgres"));
+        let answer = Command::new("psql").args(["-XAtc", sql, &url]).output()?;
+        Ok(String::from_utf8(answer.stdout)?.trim().parse()?)
+    }
+
     /// The first is the writer.
-    fn cluster(&self, options: &Options, name: &str, size: usize) -> Result<Vec<Server>> {
+    fn cluster(
+        &self,
+        options: &Options,
+        name: &str,
+        size: usize,
+        flags: &[&str],
+    ) -> Result<Vec<Server>> {
         self.sql(&format!("CREATE DATABASE {name}"), &[])?;
         let start = |n: usize| {
             let node = Server::serve(
                 &options.tidings,
-                &["--store", &self.url(name), "--node", &n.to_string()],
+                &[&["--store", &self.url(name), "--node", &n.to_string()], flags].concat(),
                 None,
             )?;
             node.request("GET", "/healthz", "").map(|_| node)
@@ -89,16 +102,25 @@ fn rows(events: u64, body: &[u8]) -> Vec<u8> {
 }
 
 async fn publishes(options: &Options, database: &Database, targets: &mut Targets) -> Result<()> {
-    let (one, three, mut table) = (
-        database.cluster(options, "one", 1)?,
-        database.cluster(options, "three", 3)?,
+    let (one, three, matching, mut table) = (
+        database.cluster(options, "one", 1, &[])?,
+        database.cluster(options, "three", 3, &[])?,
+        database.cluster(options, "matching", 3, &[])?,
         Table::new("events a second"),
     );
-    let (racers, mut sent) =
-        ([("one node", &one[0]), ("three nodes, through one that doesn't write", &three[2])], 0);
+    let line = |n| format!("{}\n", json!({"name": format!("s{n}"), "where": "@type = 'other'"}));
+    matching[0].request("POST", "/v1/subscriptions", &String::from_iter((0..60).map(line)))?;
+    let (racers, mut sent) = (
+        [
+            ("one node", &one[0]),
+            ("three nodes, through one that doesn't order", &three[2]),
+            ("the same, each matching every event", &matching[2]),
+        ],
+        0,
+    );
     for body_bytes in [128, 1024] {
         let (events, body) = ((TURN_BYTES / body_bytes) as u64, plain_body(body_bytes));
-        let (input, mut turns) = (rows(events, &body), [const { Vec::new() }; 3]);
+        let (input, mut turns) = (rows(events, &body), [const { Vec::new() }; 4]);
         for _ in 0..=options.rounds() {
             database.sql("SET client_min_messages = error; DROP TABLE IF EXISTS copied; CREATE TABLE copied (sequence bigint, topic text, body bytea)", &[])?;
             for (at, turns) in turns.iter_mut().enumerate() {
@@ -130,9 +152,35 @@ async fn publishes(options: &Options, database: &Database, targets: &mut Targets
     Ok(())
 }
 
+/// Publishes through three nodes at once to a channel that is placed on a second server.
+async fn placed(options: &Options, main: &Database, side: &Database) -> Result<()> {
+    const BODY_BYTES: usize = 1024;
+    let flags = ["--database", &format!("side={}", side.url("postgres"))];
+    let (nodes, mut table) = (
+        main.cluster(options, "placed", 3, &flags)?,
+        Table::new("MiB written, of a placed channel"),
+    );
+    nodes[0].request("PUT", "/v1/channels/t", r#"{"database":"side"}"#)?;
+    main.sql("CHECKPOINT", &[])?;
+    let before = [main.written_bytes()?, side.written_bytes()?];
+    let publish = async |node| {
+        fill(node, "t", &mut [plain_body(BODY_BYTES)], (TURN_BYTES / BODY_BYTES) as u64).await
+    };
+    tokio::try_join!(publish(&nodes[0]), publish(&nodes[1]), publish(&nodes[2]))?;
+    let mut set = |name: &str, bytes: f64| table.set(name, "", figures(bytes / f64::from(1 << 20)));
+    for node in settle(&nodes[0], 3)? {
+        let bytes = node["written_bytes"].as_f64().context("a node has no figure")?;
+        set(&format!("by the node {}", node["name"].as_str().unwrap_or_default()), bytes);
+    }
+    set("to the main server's WAL", main.written_bytes()? - before[0]);
+    set("to the second server's WAL", side.written_bytes()? - before[1]);
+    table.print();
+    Ok(())
+}
+
 async fn shares(options: &Options, database: &Database, targets: &mut Targets) -> Result<()> {
     let (mut nodes, (address, tally)) =
-        (database.cluster(options, "shares", 3)?, receiver::listen().await?);
+        (database.cluster(options, "shares", 3, &[])?, receiver::listen().await?);
     let subscriptions = options.size.map_or(SUBSCRIPTIONS, u64::from);
     let line = |n| {
         format!(
@@ -195,8 +243,11 @@ async fn shares(options: &Options, database: &Database, targets: &mut Targets) -
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## cluster\n\nOn {}, with its usual settings.", server::version("postgres")?);
-    let database = Database(Server::postgres()?);
+    let (database, side) = (Database(Server::postgres()?), Database(Server::postgres()?));
     let outcome = process::run_load(async |_| {
+        if "placed".contains(&options.rows) {
+            placed(options, &database, &side).await?;
+        }
         if "COPY".contains(&options.rows) {
             publishes(options, &database, targets).await?;
         }
@@ -205,5 +256,5 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
         }
         Ok(())
     });
-    database.0.signal("QUIT").and(outcome)
+    database.0.signal("QUIT").and(side.0.signal("QUIT")).and(outcome)
 }

@@ -22,7 +22,7 @@ static WRITTEN: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
         broker.flush();
     }
     let (mut packed, mut archive) = (Vec::new(), Vec::new());
-    let page = store.partitions()[0].read(0..8, usize::MAX, &Sieve::default()).unwrap();
+    let page = store.contents().read(0..8, usize::MAX, &Sieve::default()).unwrap();
     tidings_store::pack(page.entries.iter().map(|it| &**it), &mut packed);
     store.backup(&mut archive).unwrap();
     broker.stop().unwrap();
@@ -65,7 +65,7 @@ pub fn check(input: &[u8]) {
     }
     _ = tidings_store::check_on(disk.clone());
     let Ok(store) = EmbeddedStore::open_on(disk, Options::tiny()) else { return };
-    let page = store.partitions()[0].read(0..u64::MAX, usize::MAX, &Sieve::default());
+    let page = store.contents().read(0..u64::MAX, usize::MAX, &Sieve::default());
     for event in page.iter().flat_map(|it| &it.entries).flat_map(|it| it.batch.iter()) {
         assert!(
             event.body.starts_with(br#"{"n":"#) && event.body.ends_with(br#""}"#),

@@ -40,6 +40,7 @@ class Site(ExitStack):
         super().__init__()
         self.primary = self.enter_context(Postgres())
         self.standby = self.enter_context(Postgres(primary=self.primary))
+        self.primary.sql("CREATE DATABASE side")
         self.lines, self.cluster = {}, Cluster(folder, "")
         lines = self.enter_context(ExitStack())
         self.enter_context(self.cluster)
@@ -48,8 +49,9 @@ class Site(ExitStack):
             own = [lines.enter_context(closing(Line(lambda it=it: it))) for it in ports]
             first, second, inward = (f"127.0.0.1:{port_of(it)}" for it in own)
             flags = "--cluster-listen", f"127.0.0.1:{ports[2]}", "--cluster-address", inward
-            url = f"postgres://tidings:hush-hush@{first},{second}/postgres"
-            self.lines[self.cluster.add(*flags, url=url)] = own
+            url = f"postgres://tidings:hush-hush@{first},{second}"
+            flags += "--database", f"side={url}/side"
+            self.lines[self.cluster.add(*flags, url=f"{url}/postgres")] = own
         self.nodes = list(self.lines)
 
     def kill(self, node, meanwhile):
@@ -105,9 +107,10 @@ class Load:
             if self.is_over.wait(0.03):
                 return
             id = f"{publisher}-{n}"
-            for topic, params in [("later", {"delay": "400ms"}), ("orders", {})]:
+            for topic, params in [("later", {"delay": "400ms"}), ("large", {}), ("orders", {})]:
                 headers = {"idempotency-key": topic + id}
-                request = {"json": {"id": id}, "headers": headers, "params": params}
+                body = {"id": id, "pad": "x" * 40_000 * (topic == "large" and n % 2)}
+                request = {"json": body, "headers": headers, "params": params}
                 answer = self.post(publisher, f"/v1/events/{topic}", **request)
             self.acknowledged[publisher].append((id, answer["position"]))
 
@@ -143,10 +146,11 @@ def check(node, load):
         return [one for it in node.stored(topic=topic) for one in it["data"]["events"]]
 
     log = node.stored(topic="orders")
-    orders = ids(log)
+    orders, large = ids(log), ids(node.stored(topic="large"))
     for publisher, acknowledged in enumerate(load.acknowledged):
         own = [it for it in log if it["data"]["id"].startswith(f"{publisher}-")]
         assert [(it["data"]["id"], it["position"]) for it in own] == acknowledged
+        assert [it for it in large if it.startswith(f"{publisher}-")] == ids(own)
     assert load.streamed == log[: len(load.streamed)]
     assert len(load.streamed) > len(log) // 2
 
@@ -176,6 +180,8 @@ def plan():
 def test_nothing_is_lost_reordered_or_fired_twice(tmp_path):
     with Site(tmp_path) as site, ThreadPoolExecutor(PUBLISHERS + 2) as threads:
         first, load = site.nodes[0], Load(site.nodes)
+        # So all of these go through the nodes' partitions, as half of the `large` ones do.
+        first.put("/v1/channels/orders", database="side")
         for n in COPIES:
             orders = {"server": first, "topic": "orders"}
             Subscription(name=f"pulled{n}", ack_timeout="1s", **orders)
@@ -214,6 +220,21 @@ def test_while_the_database_is_away_publishes_are_refused_and_then_it_recovers(t
         cluster.settle()
         node.publish("t", 3)
         assert bodies(node.stored()) == stream.bodies(2) == bodies(work.drain()) == ["1", "3"]
+
+
+def test_a_node_that_loses_only_the_database_gives_up_its_work(cluster, postgres):
+    [a] = cluster.grow(1)
+    with closing(Line(lambda: postgres.port)) as line:
+        b = cluster.add(url=cluster.url.replace(f":{postgres.port}/", f":{port_of(line)}/"))
+        assert cluster.settle()["b"]["shards"] == 128
+        line.cut()
+        wait_for(cluster.status, lambda it: list(it) == ["a"] and it["a"]["shards"] == 256)
+        problem(b.http.get("/healthz"), 503, "unavailable")
+        a.publish("t", 1)
+        line.mend()
+        cluster.settle()
+        assert bodies(b.stored()) == ["1"]
+        b.stop()
 
 
 def test_a_writer_that_wakes_up_cannot_write_under_its_old_lease(cluster, postgres):

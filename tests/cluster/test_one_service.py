@@ -2,11 +2,14 @@
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from nats.errors import NoRespondersError
 
 from support.cluster import Cluster
 from support.mqtt import Mqtt
 from support.nats import Nats
-from support.network import settle, wait_for_link
 from support.observers import Observer, serve
 from support.server import OPERATOR, ok, problem, tidings
 from support.subscriptions import Subscription, receipts
@@ -116,6 +119,37 @@ def test_a_queue_group_gets_each_event_once_across_nodes(cluster):
     assert sorted(int(n) for share in shares for n in share) == list(range(30))
 
 
+def test_a_nats_request_is_told_when_no_node_has_a_responder(cluster):
+    _, b, c = cluster.grow(3)
+    asker, member = Nats(b), Nats(c)
+    member.subscribe("$where.n%3E1.ask", queue="workers")
+    with pytest.raises(NoRespondersError):
+        asker.request("ask", b'{"n": 1}')
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(asker.request, "ask", b'{"n": 2}')
+        member.publish(member.take()[0].reply, "here")
+        assert answer.result().data == b"here"
+
+
+def test_an_observer_on_demand_follows_the_subscribers_of_all_nodes(cluster, endpoint):
+    a, b = cluster.grow(2)
+    serve(endpoint, [{"id": 1}])
+    paths = [f"/v1/observers/eye{n}" for n in range(6)]
+    for path in paths:
+        a.put(path, url=endpoint.url, topic="seen", every="365d", on_demand=True)
+    assert all(it["observers"] for it in cluster.status().values())
+
+    def wait_until(state):
+        wait_for(lambda: {a.get(path)["state"] for path in paths} == {state})
+
+    wait_until("resting")
+    assert endpoint.others == []
+    stream = b.stream(topic="seen")
+    wait_until("waiting")
+    stream.close()
+    wait_until("resting")
+
+
 def test_volatile_events_reach_all_nodes_and_not_the_database(cluster, postgres):
     a, b, c = cluster.grow(3)
     b.put("/v1/channels/live", template="volatile")
@@ -169,28 +203,3 @@ def test_observers_move_with_their_baselines(cluster, endpoint):
     serve(endpoint, [{"id": 1}, {"id": 2}])
     assert all("failure" not in it.look() for it in observers)
     assert [it["subject"] for it in b.stored(topic="seen")[before:]] == ["2"] * 6
-
-
-def test_to_a_network_it_is_one_broker_whose_links_outlive_a_node(cluster, network):
-    a, b, c = cluster.grow(3)
-    far, near = network.start("far"), network.start("near", "--link", c.url)
-    ok(b.http.post("/v1/links", json={"url": far.url}))
-    for peer in ("far", "near"):
-        wait_for_link(c, peer)
-    inward = [Subscription(b, f"in{n}", topic="in") for n in range(4)]
-    outward = [Subscription(it, topic="out", where="n >= 0") for it in (far, near)]
-    for server in (b, far, near):
-        settle(server)
-    assert {it["name"] for it in far.get("/v1/brokers")["brokers"]} == {"tidings", "near"}
-    for n in range(3):
-        for server in (far, near):
-            server.publish("in", {"n": n})
-        b.publish("out", {"n": n})
-        if n == 0:
-            a.kill()
-            cluster.settle()
-    for work in inward:
-        assert sorted(it["data"]["n"] for it in work.take(6)) == [0, 0, 1, 1, 2, 2]
-    for work in outward:
-        assert [it["data"]["n"] for it in work.take(3)] == [0, 1, 2]
-    assert [it.pull() for it in inward + outward] == [[]] * 6

@@ -34,6 +34,7 @@ def test_a_node_that_cannot_start_says_why(cluster, tmp_path):
         ([cluster.url, "--database", f"same={cluster.url}"], "use another"),
         ([cluster.url, "--name", "other"], "give all nodes the same"),
         ([cluster.url, "--sign-in"], "--sign-in"),
+        ([cluster.url, "--node", "a"], "give each its own --node"),
         ([cluster.url, "--parent", "http://127.0.0.1:1"], "can't be an edge"),
     ]:
         assert cause in refusal("--store", *flags)

@@ -28,6 +28,8 @@ FORMAT = re.search(r"const FORMAT: u32 = (\d+)", SOURCE)[1]
 FLAGS, EVER = [*PROTOCOLS, *STANDARDS], "36500d"
 # Nothing is ever sent there: its subscription is paused.
 NOWHERE = "http://127.0.0.1:9/"
+# A cluster's node writes this to a partition.
+LARGE = {"pad": "x" * 40_000}
 LISTS = [
     "subscriptions",
     "channels",
@@ -104,12 +106,17 @@ def record(folder, postgres, to):
         shutil.copytree(server.data, folder / "crashed")
         server.start()
     to.mkdir(parents=True)
-    (to / "expected.json").write_text(json.dumps(kept, indent=1) + "\n")
     (to / "backup.xz").write_bytes(lzma.compress(backup))
     with tarfile.open(to / "folder.tar.xz", "w:xz") as archive:
         archive.add(folder / "crashed", "data")
     url = postgres.database()
     assert tidings("migrate", "--from", server.data, "--to", url).returncode == 0
+    with Cluster(folder, url, *FLAGS, token=OPERATOR) as cluster:
+        [node] = cluster.grow(1)
+        node.publish("large", LARGE)
+        assert cluster.status()["a"]["written_bytes"] > 0
+        kept["postgres"] = view(node)
+    (to / "expected.json").write_text(json.dumps(kept, indent=1) + "\n")
     dump = subprocess.check_output([program("pg_dump"), "--no-owner", "--no-privileges", url])
     plain = re.sub(rb"(?m)^(--|\\(un)?restrict).*\n", b"", dump)
     (to / "postgres.sql.xz").write_bytes(lzma.compress(plain))
@@ -121,11 +128,12 @@ def test_the_present_format_has_a_fixture(tmp_path, postgres):
     assert (STORED / FORMAT).exists(), "run this with TIDINGS_RECORD=1"
 
 
-def check(server, fixture, is_restored=False):
+def check(server, fixture, kind):
     kept = json.loads((fixture / "expected.json").read_text())
-    assert covers(view(server), kept["view"]) == kept["view"]
+    expected = kept.get(kind, kept["view"])
+    assert covers(view(server), expected) == expected
     assert server.signed_in(kept["token"]).stored(topic="t/a")[0]["data"] == {"n": 1}
-    if is_restored:
+    if kind == "backup":
         kept["receipts"] = receipts(ok(server.http.post("/v1/subscriptions/work/pull"))["events"])
     settled = server.http.post("/v1/subscriptions/work/ack", json={"receipts": kept["receipts"]})
     assert ok(settled) == {"acknowledged": 3}
@@ -146,7 +154,9 @@ def test_it_opens_whole(request, tmp_path, fixture, kind):
         dump = lzma.decompress((fixture / "postgres.sql.xz").read_bytes())
         subprocess.run([program("psql"), "-qv", "ON_ERROR_STOP=1", url], input=dump, check=True)
         with Cluster(tmp_path, url, *FLAGS, token=OPERATOR) as cluster:
-            return check(cluster.grow(1)[0], fixture)
+            [node] = cluster.grow(1)
+            assert [it["data"] for it in node.stored(topic="large")] == [LARGE]
+            return check(node, fixture, kind)
     if kind == "folder":
         with tarfile.open(fixture / "folder.tar.xz") as archive:
             archive.extractall(tmp_path, filter="data")
@@ -154,4 +164,4 @@ def test_it_opens_whole(request, tmp_path, fixture, kind):
         (tmp_path / "backup").write_bytes(lzma.decompress((fixture / "backup.xz").read_bytes()))
         assert tidings("restore", tmp_path / "backup", "--data", tmp_path / "data").returncode == 0
     with Server(tmp_path, *FLAGS, token=OPERATOR) as server:
-        check(server, fixture, kind == "backup")
+        check(server, fixture, kind)

@@ -212,7 +212,6 @@ def test_it_looks_when_a_matching_event_arrives(server, endpoint):
     assert (stream.bodies(1), len(endpoint.others)) == ([TWO], 2)
 
 
-@pytest.mark.alone
 def test_on_demand_it_rests_and_looks_before_a_digest(server, endpoint):
     serve(endpoint, [ONE])
     server.put("/v1/observers/it", url=endpoint.url, topic="seen", every="365d", on_demand=True)

@@ -2,7 +2,7 @@
 //! are in mid-batch, so it is kept off the threads that carry events, and all that are waiting are
 //! made together.
 
-use crate::commit::{Fence, Member};
+use crate::commit::{self, Fence, Member};
 use crate::group::{GROUPED, Seat};
 use crate::outbox::Outbox;
 use crate::patterns::{self, Tap};
@@ -72,6 +72,12 @@ pub(crate) fn run(core: &Core, receiver: &mpsc::Receiver<Change>) {
 }
 
 fn apply(core: &Core, terms: &mut Terms, group: Vec<Change>) {
+    // A node matches events only once they are released, and a client's earlier publishes come before its change.
+    let is_in_turn = |it: &Change| matches!(it, Change::Add { .. } | Change::End { .. });
+    if core.node().is_some() && group.iter().any(is_in_turn) {
+        let barrier = core.commit.lock().barrier();
+        _ = commit::wait(core, &barrier);
+    }
     core.index.change(|editor| group.iter().for_each(|change| terms.edit(core, editor, change)));
 
     // Publishers hold their snapshot until they have staged, and the change has waited for the old

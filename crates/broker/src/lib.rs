@@ -117,7 +117,7 @@ use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 use tidings_event::{Origin, Publisher, Stamp};
 use tidings_matcher::Index;
-use tidings_store::{End, Fault, Partition, Run, Store, Writer, position_prefix};
+use tidings_store::{Contents, End, Run, Store, Writer, position_prefix};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -181,7 +181,7 @@ struct Core {
     people: people::People,
     courier: Option<Arc<dyn Courier>>,
     store: Arc<dyn Store>,
-    tables: Arc<dyn Partition>,
+    tables: Arc<dyn Contents>,
     log: log::Log,
     /// Whoever holds it is flushing.
     writer: Mutex<Box<dyn Writer>>,
@@ -214,10 +214,10 @@ struct Core {
 }
 
 impl Broker {
-    /// Starts a broker on the store's first partition, with all that the store holds in force. It
+    /// Starts a broker with all that the store holds in force. It
     /// ends with its last handle, session and consumer. This handle is the operator's.
     pub fn start(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
-        let writer = first_partition(&*store)?.claim()?;
+        let writer = store.contents().claim()?;
         Self::start_as(Part::Alone, store, writer, options)
     }
 
@@ -227,8 +227,8 @@ impl Broker {
         options: Options,
         address: String,
     ) -> Result<Self, Error> {
-        let writer = first_partition(&*store)?.claim()?;
-        let hub = cluster::Hub::new(address, writer.epoch().1, options.clock.steady_us())?;
+        let writer = store.contents().claim()?;
+        let hub = cluster::Hub::new(address, writer.epoch(), options.clock.steady_us())?;
         Self::start_as(Part::Hub(hub.into()), store, writer, options)
     }
 
@@ -256,8 +256,8 @@ impl Broker {
         writer: Box<dyn Writer>,
         options: Options,
     ) -> Result<Self, Error> {
-        let (tables, is_node) = (first_partition(&*store)?, matches!(role, Part::Node(_)));
-        let (identity, (partition, epoch)) = (store.identity(), writer.epoch());
+        let (tables, is_node) = (store.contents(), matches!(role, Part::Node(_)));
+        let (identity, epoch) = (store.identity(), writer.epoch());
         let id = tidings_routing::BrokerId(identity.incarnation);
         let place =
             network::Start::load(&*tables, id, options.name.clone(), options.network.clone())?;
@@ -289,8 +289,9 @@ impl Broker {
         let catalogue = catalogue::Catalogue::load(&*tables)?;
         let adverts = adverts::Adverts::load(&*tables)?;
         let plugins = plugins::Plugins::load(&*tables, options.engine)?;
-        let run = Arc::new(Run { broker, incarnation, partition, epoch, origin });
+        let run = Arc::new(Run { broker, incarnation, partition: 0, epoch, origin });
         let network = network::Network::new(place, &run, &signer, options.clock.steady_us());
+        let index = role.prepare(Index::with_states(states.clone()));
         let core = Arc::new_cyclic(|itself| Core {
             itself: itself.clone(),
             role,
@@ -310,7 +311,7 @@ impl Broker {
             writer: Mutex::new(writer),
             commit: Mutex::new(commit),
             drafts: Default::default(),
-            index: Index::with_states(states.clone()),
+            index,
             catalogue,
             clients: Default::default(),
             groups: Default::default(),
@@ -393,14 +394,6 @@ impl Broker {
         let _ = self.audit_use("backup");
         Ok(self.core.store.backup(archive)?)
     }
-}
-
-fn first_partition(store: &dyn Store) -> Result<Arc<dyn Partition>, Fault> {
-    store
-        .partitions()
-        .into_iter()
-        .next()
-        .ok_or_else(|| Fault::Refused("the store has no partition".into()))
 }
 
 impl Core {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tidings_store::{
-    ChannelId, Damage, End, Entry, Fault, Holding, Holdings, Page, Partition, Sieve,
+    ChannelId, Contents, Damage, End, Entry, Fault, Holding, Holdings, Page, Sieve,
 };
 
 /// Stands for every volatile channel. No stored entry has it.
@@ -25,16 +25,17 @@ pub(crate) fn is_composed(entry: &Entry) -> bool {
 
 #[derive(Debug)]
 pub(crate) struct Log {
-    stored: Arc<dyn Partition>,
+    stored: Arc<dyn Contents>,
     volatile: Mutex<Ring>,
     volatile_bytes_max: u64,
     released: AtomicU64,
     recent: Mutex<Recent>,
 }
 
-/// On a node, all the stored entries from a sequence on, so that it seldom reads them back.
+/// On a node, the latest stored entries that it has had, so that it seldom reads them back.
 #[derive(Debug, Default)]
 struct Recent {
+    /// It has all from this sequence on.
     from: Option<u64>,
     entries: VecDeque<Arc<Entry>>,
     bytes: usize,
@@ -78,7 +79,7 @@ struct Ring {
 impl Log {
     /// `earlier` is where the last run ended, whose volatile events have gone with it.
     pub fn new(
-        stored: Arc<dyn Partition>,
+        stored: Arc<dyn Contents>,
         volatile_bytes_max: usize,
         earlier: End,
         first: u64,
@@ -135,6 +136,11 @@ impl Log {
         *self.recent.lock() = Recent { from: Some(from), ..Recent::default() };
     }
 
+    /// For a node that has passed over the stored entries just before this sequence.
+    pub fn skip_recent(&self, until: u64) {
+        self.recent.lock().from = Some(until);
+    }
+
     pub fn keep_recent(&self, entry: Arc<Entry>) {
         let Recent { from, entries, bytes } = &mut *self.recent.lock();
         *bytes += entry.size_bytes();
@@ -142,7 +148,7 @@ impl Log {
         while *bytes > RECENT_BYTES
             && let Some(oldest) = entries.pop_front()
         {
-            (*from, *bytes) = (Some(oldest.end()), *bytes - oldest.size_bytes());
+            (*from, *bytes) = (Some(oldest.end()).max(*from), *bytes - oldest.size_bytes());
         }
     }
 
@@ -161,7 +167,7 @@ impl Log {
         Floors { stored: self.stored.holdings(), volatile: self.volatile.lock().holding.kept_from }
     }
 
-    /// As [`Partition::read`], of sequences that have been released.
+    /// As [`Contents::read`], of sequences that have been released.
     fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault> {
         let (volatile, end) = among(&self.volatile.lock().entries, sequences.clone(), bytes);
         let recent = {

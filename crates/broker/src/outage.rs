@@ -5,7 +5,7 @@ use crate::Error;
 use crate::tables::{self, COUNTERS};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use tidings_store::{Edit, Edits, Partition};
+use tidings_store::{Contents, Edit, Edits};
 
 const KEY: &[u8] = b"outages";
 const KEPT_MAX: usize = 64;
@@ -22,7 +22,7 @@ pub(crate) struct Outage {
 pub(crate) struct Outages(Arc<[Outage]>);
 
 impl Outages {
-    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents) -> Result<Self, Error> {
         Ok(Self(tables::get::<Vec<Outage>>(stored, COUNTERS, KEY)?.unwrap_or_default().into()))
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::sync::Arc;
 use tidings_event::Publisher;
 use tidings_event::wire::{put_bytes, take_text};
-use tidings_store::{Damage, Fault, Partition, Row, Table};
+use tidings_store::{Contents, Damage, Fault, Row, Table};
 
 pub(crate) const COUNTERS: Table = Table(0);
 pub(crate) const CHANNELS: Table = Table(1);
@@ -119,7 +119,7 @@ pub(crate) fn decode<T: DeserializeOwned>(table: Table, value: &[u8]) -> Result<
 }
 
 pub(crate) fn get<T: DeserializeOwned>(
-    tables: &dyn Partition,
+    tables: &dyn Contents,
     table: Table,
     key: &[u8],
 ) -> Result<Option<T>, Error> {
@@ -134,7 +134,7 @@ pub(crate) fn malformed(table: Table) -> Error {
 
 /// All the rows from `from` and before `until`, a page at a time.
 pub(crate) fn pages(
-    tables: &dyn Partition,
+    tables: &dyn Contents,
     table: Table,
     mut from: Vec<u8>,
     until: Option<Vec<u8>>,
@@ -158,7 +158,7 @@ pub(crate) fn check_page_limit(limit: usize) -> Result<(), Error> {
 
 /// All of a table of the server's own things, by name.
 pub(crate) fn load_all<T: DeserializeOwned, C: FromIterator<(String, T)>>(
-    stored: &dyn Partition,
+    stored: &dyn Contents,
     table: Table,
 ) -> Result<C, Error> {
     let mut all = Vec::new();
@@ -172,7 +172,7 @@ pub(crate) fn load_all<T: DeserializeOwned, C: FromIterator<(String, T)>>(
 
 /// One page of one owner's rows, or of everybody's. In that list, a place is `OWNER/NAME`.
 pub(crate) fn list<T>(
-    tables: &dyn Partition,
+    tables: &dyn Contents,
     table: Table,
     owner: Option<&str>,
     past: Option<&str>,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use tidings_broker::{Broker, Error};
-use tidings_store::postgres::{Holder, Lease};
+use tidings_store::postgres::{Holder, WritersLease};
 use tidings_wire::Tasks;
 
 const WATCH_EVERY: Duration = Duration::from_millis(100);
@@ -29,8 +29,15 @@ struct Term {
 
 pub(crate) fn run(shared: &Shared, staff: &Staff) {
     let (lease, mut seen, mut is_away) = (shared.store.lease(), None::<(Holder, Instant)>, false);
+    let mut reached = Instant::now();
     while !shared.is_stopping() {
         let looked = lease.look();
+        if looked.is_ok() {
+            reached = Instant::now();
+        } else if reached.elapsed() >= LAPSE {
+            // It leaves the cluster even if it reaches the hub, since it could not do its shards' work.
+            shared.lease.send_replace((0, None));
+        }
         match (&looked, std::mem::replace(&mut is_away, looked.is_err())) {
             (Err(fault), false) => {
                 tracing::warn!(%fault, "the database is away; changes are refused until it is back")
@@ -59,7 +66,7 @@ pub(crate) fn run(shared: &Shared, staff: &Staff) {
     }
 }
 
-fn hold(shared: &Shared, lease: &Lease, number: i64, staff: &Staff) {
+fn hold(shared: &Shared, lease: &WritersLease, number: i64, staff: &Staff) {
     let term = Term { number, renewed: Instant::now().into(), is_over: false.into() };
     let outcome = std::thread::scope(|scope| {
         let renewing = scope.spawn(|| renew(lease, &term));
@@ -73,7 +80,7 @@ fn hold(shared: &Shared, lease: &Lease, number: i64, staff: &Staff) {
     outcome.unwrap_or_else(|reason| shared.refuse(reason));
 }
 
-fn renew(lease: &Lease, term: &Term) {
+fn renew(lease: &WritersLease, term: &Term) {
     while !term.is_over.load(Relaxed) {
         match lease.renew(term.number) {
             Ok(true) => *term.renewed.lock() = Instant::now(),

@@ -43,6 +43,12 @@ impl Index {
         Self::new(StateSource(Some(states)))
     }
 
+    /// For a new index: has it count these members by topic, for [`Snapshot::has_takers_on`].
+    pub fn with_takers(mut self, is_taker: fn(u64) -> bool) -> Self {
+        self.catalog.get_mut().is_taker = Some(is_taker);
+        self
+    }
+
     fn new(states: StateSource) -> Self {
         let hasher = RandomState::default();
         Self {
@@ -168,6 +174,16 @@ impl Snapshot<'_> {
     /// Whether any term's pattern matches the topic, whatever its filter.
     pub fn has_terms_on(&self, topic: &str) -> bool {
         self.tables.topics.has_terms_on(topic)
+    }
+
+    /// The same, for the terms of [takers](Index::with_takers).
+    pub fn has_takers_on(&self, topic: &str) -> bool {
+        self.tables.topics.has_takers(Some(topic), false)
+    }
+
+    /// Whether that may be so for some topic that starts with these levels, which can be none.
+    pub fn has_takers_under(&self, levels: &str) -> bool {
+        self.tables.topics.has_takers(Some(levels).filter(|it| !it.is_empty()), true)
     }
 
     /// The event that [`Self::each_match`] was just called for. With `has_fields`, it has those that

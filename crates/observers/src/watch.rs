@@ -207,6 +207,7 @@ impl Watcher {
     /// Returns once it is time to look, with those who have asked for that.
     async fn wait(&mut self) -> Vec<oneshot::Sender<Looked>> {
         let (is_on_demand, began_us) = (self.plan.timing.is_on_demand, self.post.now_us());
+        let mut is_resting = true;
         loop {
             if self.trigger.is_none() && self.post.fields().on.is_some() {
                 self.trigger = Box::pin(Trigger::open(&self.post)).await.map(Box::new);
@@ -216,7 +217,8 @@ impl Watcher {
             if self.desk.is_hurried.swap(false, Ordering::Relaxed) {
                 self.due_us = Some(now_us);
             }
-            let is_resting = is_on_demand && !self.post.is_wanted();
+            let is_wanted = if is_on_demand { self.post.is_wanted().await } else { Some(true) };
+            is_resting = is_wanted.map_or(is_resting, |it| !it);
             let for_digest_us = if is_on_demand && !is_resting {
                 self.before_digest_us(now_us).await
             } else {
@@ -247,7 +249,7 @@ impl Watcher {
                     due_us,
                 );
             }
-            let most_us = if is_on_demand && !is_resting {
+            let most_us = if is_on_demand && (!is_resting || is_wanted.is_none()) {
                 (now_us - began_us).clamp(DEMAND_REST.as_micros() as i64, DEMAND_EVERY_MAX_US)
             } else {
                 SLEEP_MAX_US

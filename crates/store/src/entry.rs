@@ -52,6 +52,7 @@ pub struct Run {
     pub broker: String,
     /// That of the broker's store.
     pub incarnation: u64,
+    /// Always 0. The stored and link formats have room for it.
     pub partition: u32,
     pub epoch: u64,
     /// Its `position_prefix` is not stored: it is always [`position_prefix`] of the store as it is now.
@@ -64,7 +65,19 @@ pub fn position_prefix(incarnation: u64) -> String {
 }
 
 /// Names a channel in the log. No number is used twice.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct ChannelId(pub u32);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("another writer has taken over the partition")]
+    #[error("another writer has taken over")]
     Fenced,
     /// The text names the file.
     #[error("the disk is full: {0}")]

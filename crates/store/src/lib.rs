@@ -1,7 +1,8 @@
 //! Internal to Tidings: no stable API. Programs should use `tidings-client`.
 //!
-//! The store's contract: ordered partitions, each with one fenced writer. A partition holds a log of
-//! events and some tables of bytes, and one [`Writer::commit`] changes both, atomically and durably.
+//! The store's contract: a log of events and some tables of bytes, with one fenced writer. One
+//! [`Writer::commit`] changes both, atomically and durably. A cluster's store also has [`Partitions`], to which
+//! its nodes write events side by side, and which the writer then only puts in order.
 //! Nothing here knows of filters or protocols, or of what the tables mean.
 
 mod disk;
@@ -10,6 +11,7 @@ mod embedded;
 mod entry;
 mod fault;
 mod memory;
+mod partitions;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod sieve;
@@ -25,6 +27,7 @@ pub use embedded::{pack, unpack};
 pub use entry::{ChannelId, Entry, Priority, Run, Terms, position_prefix};
 pub use fault::{Damage, Fault};
 pub use memory::MemoryStore;
+pub use partitions::{Appender, Deposit, Lease, Load, Ordered, Partitions, Pin};
 pub use sieve::Sieve;
 pub use tidings_event::Publisher;
 pub use transfer::{Copied, Heritage};
@@ -39,15 +42,18 @@ use std::time::Duration;
 pub trait Store: Debug + Send + Sync {
     fn identity(&self) -> Identity;
 
-    /// At least one.
-    fn partitions(&self) -> Vec<Arc<dyn Partition>>;
+    fn contents(&self) -> Arc<dyn Contents>;
 
     /// Writes an archive of the store as it was at one moment of this call. Commits go on meanwhile.
     fn backup(&self, archive: &mut dyn Write) -> Result<(), Fault>;
 
-    /// Whether channels can be [placed](Partition::place) on a database of this name.
+    /// Whether channels can be [placed](Contents::place) on a database of this name.
     fn has_database(&self, _name: &str) -> bool {
         false
+    }
+
+    fn partitions(&self) -> Option<Arc<dyn Partitions>> {
+        None
     }
 }
 
@@ -62,7 +68,7 @@ pub struct Identity {
 
 /// Events in the order of their sequences, which have holes, and tables. Readers see only whole
 /// commits that are durable, and never wait for a sync.
-pub trait Partition: Debug + Send + Sync {
+pub trait Contents: Debug + Send + Sync {
     /// Becomes the one writer. Any earlier writer's commits fail from now on.
     fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault>;
 
@@ -102,12 +108,12 @@ pub trait Partition: Debug + Send + Sync {
     fn place(&self, _databases: HashMap<ChannelId, String>) {}
 }
 
-/// About the most that one [`Partition::scan`] gives.
+/// About the most that one [`Contents::scan`] gives.
 pub const SCAN_BYTES: usize = 4 << 20;
 
 pub trait Writer: Debug + Send {
-    /// The number of the partition, and an epoch greater than that of any writer that has committed.
-    fn epoch(&self) -> (u32, u64);
+    /// Greater than that of any writer that has committed.
+    fn epoch(&self) -> u64;
 
     /// The end of the last commit. Nothing that was ever committed lies beyond it.
     fn end(&self) -> End;
@@ -118,11 +124,25 @@ pub trait Writer: Debug + Send {
     /// be there, whole. The next commit may be tried at any time, and succeeds if the cause has gone.
     fn commit(&mut self, entries: &[Arc<Entry>], edits: &Edits, end: End) -> Result<(), Fault>;
 
-    /// Leaves the partition tidy, so that the next start is quick. Skipping this loses nothing.
+    /// The same, and puts deposits into the log among the entries. Each list is in order.
+    fn commit_with(
+        &mut self,
+        entries: &[Arc<Entry>],
+        deposits: &[Ordered],
+        edits: &Edits,
+        end: End,
+    ) -> Result<(), Fault> {
+        match deposits {
+            [] => self.commit(entries, edits, end),
+            _ => Err(Fault::Refused("this store has no partitions".into())),
+        }
+    }
+
+    /// Leaves the store tidy, so that the next start is quick. Skipping this loses nothing.
     fn close(&mut self) -> Result<(), Fault>;
 }
 
-/// How far a partition's writer has come. Neither part ever goes back.
+/// How far the writer has come. Neither part ever goes back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct End {
     /// Greater than every sequence used so far. It is 0 before the first commit.

@@ -1,7 +1,7 @@
-//! A store of one partition in memory: the plain twin of the embedded one, for tests.
+//! A store in memory: the plain twin of the embedded one, for tests.
 
 use crate::{
-    Edit, Edits, End, Entry, Fault, Health, Holdings, Identity, Page, Partition, Retentions, Row,
+    Contents, Edit, Edits, End, Entry, Fault, Health, Holdings, Identity, Page, Retentions, Row,
     Sieve, Store, Table, Writer,
 };
 use parking_lot::Mutex;
@@ -13,14 +13,14 @@ use std::sync::Arc;
 #[derive(Debug, Clone)]
 pub struct MemoryStore {
     identity: Identity,
-    partition: Arc<MemoryPartition>,
+    contents: Arc<MemoryContents>,
 }
 
 impl Default for MemoryStore {
     fn default() -> Self {
         let secret = std::array::from_fn(|_| fastrand::u8(..));
         let identity = Identity { incarnation: fastrand::u64(..), secret };
-        Self { identity, partition: Arc::default() }
+        Self { identity, contents: Arc::default() }
     }
 }
 
@@ -29,8 +29,8 @@ impl Store for MemoryStore {
         self.identity
     }
 
-    fn partitions(&self) -> Vec<Arc<dyn Partition>> {
-        vec![self.partition.clone()]
+    fn contents(&self) -> Arc<dyn Contents> {
+        self.contents.clone()
     }
 
     fn backup(&self, _: &mut dyn std::io::Write) -> Result<(), Fault> {
@@ -39,10 +39,10 @@ impl Store for MemoryStore {
 }
 
 #[derive(Debug, Default)]
-struct MemoryPartition(Mutex<Contents>);
+struct MemoryContents(Mutex<Held>);
 
 #[derive(Debug, Default)]
-struct Contents {
+struct Held {
     entries: Vec<Arc<Entry>>,
     rows: BTreeMap<(Table, Vec<u8>), Vec<u8>>,
     holdings: Arc<Holdings>,
@@ -55,14 +55,14 @@ fn records_bytes(entry: &Entry) -> u64 {
     entry.batch.records().len() as u64
 }
 
-impl Partition for MemoryPartition {
+impl Contents for MemoryContents {
     fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault> {
         let epoch = {
             let mut contents = self.0.lock();
             contents.epoch += 1;
             contents.epoch
         };
-        Ok(Box::new(MemoryWriter { partition: self, epoch }))
+        Ok(Box::new(MemoryWriter { contents: self, epoch }))
     }
 
     fn read(&self, sequences: Range<u64>, bytes: usize, _: &Sieve) -> Result<Page, Fault> {
@@ -85,7 +85,7 @@ impl Partition for MemoryPartition {
     }
 
     fn seek(&self, arrival_us: i64) -> Result<u64, Fault> {
-        let Contents { entries, end, .. } = &*self.0.lock();
+        let Held { entries, end, .. } = &*self.0.lock();
         let at = entries.partition_point(|entry| entry.arrival_us < arrival_us);
         Ok(entries.get(at).map_or(end.sequence, |entry| entry.sequence))
     }
@@ -119,7 +119,7 @@ impl Partition for MemoryPartition {
     }
 
     fn maintain(&self, now_us: i64, retentions: &Retentions) -> Result<(), Fault> {
-        let Contents { entries, holdings, .. } = &mut *self.0.lock();
+        let Held { entries, holdings, .. } = &mut *self.0.lock();
         let holdings = Arc::make_mut(holdings);
         let latest: HashMap<_, _> =
             entries.iter().map(|entry| (entry.terms.channel, entry.sequence)).collect();
@@ -145,21 +145,21 @@ impl Partition for MemoryPartition {
 
 #[derive(Debug)]
 struct MemoryWriter {
-    partition: Arc<MemoryPartition>,
+    contents: Arc<MemoryContents>,
     epoch: u64,
 }
 
 impl Writer for MemoryWriter {
-    fn epoch(&self) -> (u32, u64) {
-        (0, self.epoch)
+    fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     fn end(&self) -> End {
-        self.partition.0.lock().end
+        self.contents.0.lock().end
     }
 
     fn commit(&mut self, entries: &[Arc<Entry>], edits: &Edits, end: End) -> Result<(), Fault> {
-        let contents = &mut *self.partition.0.lock();
+        let contents = &mut *self.contents.0.lock();
         if contents.epoch != self.epoch {
             return Err(Fault::Fenced);
         }

@@ -1,7 +1,7 @@
 //! Copying one store into another, whole and with every sequence as it was.
 
 use crate::{
-    ChannelId, Damage, Edit, Edits, End, Fault, Holdings, Identity, Partition, Sieve, Store, Table,
+    ChannelId, Contents, Damage, Edit, Edits, End, Fault, Holdings, Identity, Sieve, Store, Table,
     Writer,
 };
 use std::sync::Arc;
@@ -27,11 +27,11 @@ pub struct Copied {
 
 impl Heritage {
     /// It fences the store's writer, so that nothing changes afterwards.
-    pub fn claim(store: &dyn Store) -> Result<(Self, Arc<dyn Partition>), Fault> {
-        let partition = store.partitions().swap_remove(0);
-        let writer = Arc::clone(&partition).claim()?;
-        let (identity, epoch, end) = (store.identity(), writer.epoch().1, writer.end());
-        Ok((Self { identity, epoch, end, holdings: partition.holdings() }, partition))
+    pub fn claim(store: &dyn Store) -> Result<(Self, Arc<dyn Contents>), Fault> {
+        let contents = store.contents();
+        let writer = Arc::clone(&contents).claim()?;
+        let (identity, epoch, end) = (store.identity(), writer.epoch(), writer.end());
+        Ok((Self { identity, epoch, end, holdings: contents.holdings() }, contents))
     }
 
     /// Each channel that has dropped events, with its `kept_from` and `dropped_until_us`.
@@ -40,7 +40,7 @@ impl Heritage {
     }
 
     /// Fills a store that was made with this heritage. It fails rather than leave anything out.
-    pub fn copy(&self, from: &dyn Partition, to: &mut dyn Writer) -> Result<Copied, Fault> {
+    pub fn copy(&self, from: &dyn Contents, to: &mut dyn Writer) -> Result<Copied, Fault> {
         let (mut copied, mut next) = (Copied::default(), 0);
         while next < self.end.sequence {
             let page = from.read(next..self.end.sequence, PAGE_BYTES, &Sieve::default())?;

@@ -16,6 +16,7 @@ const COLUMNS: &[&str] = &[
     "observers",
     "streams",
     "deliveries",
+    "written_bytes",
 ];
 const HANDING_OVER_MAX: Duration = Duration::from_secs(30);
 

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use tidings_event::Publisher;
 use tidings_event::body::Paths;
 use tidings_filter::Constant;
-use tidings_store::Partition;
+use tidings_store::Contents;
 
 /// The notices that an owner gets of its own subscriptions and observers.
 const OWN_NOTICES: [&str; 5] = [
@@ -162,7 +162,7 @@ impl Access {
         self.rows.read().tokens.contains_key(name)
     }
 
-    pub fn load(stored: &dyn Partition, policy: Policy, signer: Signer) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents, policy: Policy, signer: Signer) -> Result<Self, Error> {
         let mut rows = Rows {
             roles: tables::load_all(stored, ROLES)?,
             bans: tables::load_all(stored, BANS)?,

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tidings_event::TopicPattern;
 use tidings_filter::Expr;
-use tidings_store::Partition;
+use tidings_store::Contents;
 use tokio::sync::watch;
 
 #[derive(Debug)]
@@ -90,7 +90,7 @@ pub(crate) struct Adverts {
 }
 
 impl Adverts {
-    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents) -> Result<Self, Error> {
         let mut all = All::default();
         for rows in tables::pages(stored, ADVERTISEMENTS, Vec::new(), None) {
             for (key, value) in rows? {

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tidings_event::TopicPattern;
-use tidings_store::{ChannelId, Holdings, Partition, Priority, Retention, Retentions};
+use tidings_store::{ChannelId, Contents, Holdings, Priority, Retention, Retentions};
 
 /// Topics under this are for replies, and are volatile unless a channel under it says otherwise.
 pub const INBOXES: &str = "_INBOX";
@@ -134,7 +134,7 @@ pub(crate) struct Catalogue {
 }
 
 impl Catalogue {
-    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents) -> Result<Self, Error> {
         let channels = Channels::new(load_all(stored, CHANNELS)?);
         Ok(Self {
             has_advertised_only: channels.has_advertised_only().into(),

@@ -1,7 +1,8 @@
-//! What one node asks of another that holds a subscription or an observer.
+//! What one node asks of another that holds a subscription, an observer or a deposit.
 
 use super::consumer::Order;
-use super::message::{Relayed, constant};
+use super::enquiry::{Subject, own_digest_us, packed, unpacked};
+use super::message::{Peer, Relayed, View, constant};
 use super::node::{Node, PATIENCE, Whereabouts};
 use super::pipe::{Outlet, Pipe};
 use super::proposal::malformed;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tidings_event::Batch;
 use tidings_pattern::Totals;
-use tidings_store::{Entry, Fault, pack, unpack};
+use tidings_store::{Entry, Fault, Lease, pack};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -62,6 +63,11 @@ pub(crate) enum Call {
     Figures(Vec<u64>),
     Activities(Vec<u64>),
     Reach(Bytes),
+    Audience(Subject),
+    /// On a topic, and after a time.
+    DigestDue(String, i64),
+    /// That of a deposit which it has made.
+    Payload(Lease, u64),
 }
 
 /// What only a subscription's holder knows of it.
@@ -83,6 +89,9 @@ pub(crate) enum Outcome {
     Figures(Vec<(u64, Figures)>),
     Activities(Vec<(u64, Doings)>),
     Reach(Reach),
+    Audience(bool),
+    DigestDue(Option<i64>),
+    Payload(Option<Bytes>),
 }
 
 type Answer = Result<Outcome, Relayed>;
@@ -153,16 +162,20 @@ impl Node {
         }))
     }
 
+    pub(super) fn call_others(
+        &self,
+        call: &Call,
+    ) -> impl Iterator<Item = impl Future<Output = Result<Outcome, Error>> + Send + use<>> {
+        let View { epoch, peers, .. } = self.view.borrow().clone();
+        let others = peers.into_iter().filter(|it| it.address != self.options.address);
+        others.map(move |Peer { address, session, .. }| {
+            self.line(&Whereabouts { address, epoch, session: Some(session) }).call(call)
+        })
+    }
+
     /// The answers of those other nodes that give one. This blocks.
-    fn ask_others(&self, call: &Call) -> Vec<Outcome> {
-        let view = self.view.borrow().clone();
-        let others = view.peers.iter().filter(|it| it.address != self.options.address);
-        let places = others.map(|it| Whereabouts {
-            address: it.address.clone(),
-            epoch: view.epoch,
-            session: Some(it.session),
-        });
-        let answers = join_all(places.map(|it| self.line(&it).call(call)));
+    pub(super) fn ask_others(&self, call: &Call) -> Vec<Outcome> {
+        let answers = join_all(self.call_others(call));
         blocking(|| self.runtime.block_on(answers)).into_iter().flatten().collect()
     }
 
@@ -189,9 +202,7 @@ impl Node {
 
     /// The subscriptions of all nodes that want an event. This blocks.
     pub fn reach(&self, core: &Core, entry: Entry) -> Reach {
-        let mut packed = Vec::new();
-        pack([&entry], &mut packed);
-        self.ask_others(&Call::Reach(packed.into())).into_iter().fold(
+        self.ask_others(&Call::Reach(packed(&entry))).into_iter().fold(
             reach_of(core, entry),
             |sum, it| match it {
                 Outcome::Reach(more) => {
@@ -288,12 +299,14 @@ impl Broker {
                         .collect(),
                 )
             }
-            Call::Reach(packed) => Outcome::Reach(reach_of(
-                core,
-                unpack(&packed, core.run.incarnation)
-                    .and_then(|mut it| it.pop())
-                    .ok_or_else(malformed)?,
-            )),
+            Call::Reach(packed) => Outcome::Reach(reach_of(core, unpacked(core, &packed)?)),
+            Call::Audience(subject) => Outcome::Audience(subject.has_audience(core)?),
+            Call::DigestDue(topic, after_us) => {
+                Outcome::DigestDue(blocking(|| own_digest_us(core, &topic, after_us))?)
+            }
+            Call::Payload(lease, number) => {
+                Outcome::Payload(core.node().and_then(|it| it.depot.payload(lease, number)))
+            }
             Call::Next { .. } | Call::Close { .. } => return Err(malformed()),
         };
         Ok(Pending::ready(outcome))

@@ -1,8 +1,11 @@
 //! What a node and its hub say to each other.
 
+use super::deposit::{Announcement, Declined, Deposited};
+use super::enquiry::{Answer, Question};
 use super::proposal::{Placed, Proposal};
 use super::shards::Shards;
 use crate::Error;
+use crate::patterns::placement::PartOrder;
 use crate::publish::{Keys, Repeats};
 use crate::tables::Owned;
 use bytes::Bytes;
@@ -10,7 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::time::Duration;
-use tidings_store::Fault;
+use tidings_store::{Fault, Lease};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Hello {
@@ -24,6 +27,8 @@ pub(super) struct Hello {
     pub needs_sign_in: bool,
     pub is_draining: bool,
     pub has_listeners: bool,
+    /// How many nodes its last hub had, or 0.
+    pub company: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,13 +43,15 @@ pub(super) enum ToHub {
     Done(u64, Option<Load>),
     Told(Vec<Told>),
     HasListeners,
+    /// Its subscriptions have.
+    Changed,
     /// It is about to stop.
     Leaving,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Ask {
-    Place(Vec<Proposal>),
+    Place(Vec<Request>),
     /// Begins a draft, once all earlier ones are written.
     Lock,
     Repeats(Keys),
@@ -54,14 +61,23 @@ pub(crate) enum Ask {
     Everywhere,
     /// Is answered once no other node has a connection of the client with this name.
     Oust(Owned),
+    Enquire(Question),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Whole(Box<Proposal>),
+    Deposited(Deposited),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
     Done,
-    Placed(Vec<Result<Placed, Relayed>>),
+    /// One for each transaction, as far as a deposit that was declined. Nothing after that was taken up.
+    Placed(Vec<Result<Placed, Relayed>>, Option<Declined>),
     Repeats(Keys, Repeats),
     Time(i64),
+    Answer(Result<Answer, Relayed>),
 }
 
 /// A change to a node's subscriptions. Each has a number of the node's choosing.
@@ -75,6 +91,11 @@ pub(super) enum Told {
         states: Vec<String>,
         group: Option<String>,
     },
+    /// A part of a pattern, for another broker to run.
+    Ordered {
+        number: u32,
+        order: PartOrder,
+    },
     Left(u32),
 }
 
@@ -84,6 +105,7 @@ pub(super) struct Load {
     pub observers: u64,
     pub streams: u64,
     pub deliveries: u64,
+    pub deposited_bytes: u64,
     /// It has told all its interests.
     pub is_watching: bool,
 }
@@ -93,19 +115,28 @@ pub(super) enum ToNode {
     Welcome(Welcome),
     Refused(String),
     Reply(u64, Reply),
-    /// Packed entries, what some of them have beside by their places, and the sequence before which all have now come.
-    Released(Bytes, Vec<(u32, Extra)>, u64),
+    Released(Released),
     /// No later event arrives before this.
     Time(i64),
     /// Rows that nodes keep in memory, each by its table and key.
     Edited(Vec<(u8, Bytes)>),
     View(View),
-    Hold(Shards),
+    Hold(Shards, Lease),
     /// With a name it ousts that client, and without one it catches up.
     Round(u64, Option<Owned>),
     Drain(bool),
     /// The hub has taken up no request after this one.
     Bye(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Released {
+    pub entries: Bytes,
+    /// What some of them have beside, by their places.
+    pub extras: Vec<(u32, Extra)>,
+    pub deposits: Vec<Announcement>,
+    /// All before this sequence have now come.
+    pub end: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -139,6 +170,9 @@ pub(crate) struct View {
     /// The hub needs the nodes' interests.
     pub is_watched: bool,
     pub is_linked: bool,
+    /// These change with what brokers offer, and with the subscriptions of any node or broker.
+    pub offers_version: u64,
+    pub demand_version: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,14 @@
 //! Several brokers on one store, as one service. `ARCHITECTURE.md` has the design.
 //!
 //! The *hub* is a broker with no clients, which gives every change its place and writes it. A *node*
-//! proposes its changes to the hub, follows all that the hub releases, and holds some *shards* of the durable work.
+//! proposes its changes to the hub, follows all that the hub releases, and holds some *shards*. Each is a
+//! partition of the log, and a share of the durable work.
 
 mod calls;
 mod clock;
 mod consumer;
+mod deposit;
+mod enquiry;
 mod hub;
 mod message;
 mod node;
@@ -17,16 +20,19 @@ pub(crate) use calls::{Call, Figures, Outcome as Returned};
 pub(crate) use clock::Following;
 pub use consumer::Consumer;
 pub(crate) use consumer::Order;
+pub(crate) use deposit::Announcement;
+pub(crate) use enquiry::{Answer, Question, Subject, own_digest_us};
 pub use hub::{ClusterStatus, NodeStatus};
 pub(crate) use hub::{Hub, TOLD};
 pub(crate) use message::{Ask, Extra, Reply};
 pub(crate) use node::{Absent, Lock, Node, Unanswered};
 pub use node::{NodeOptions, Whereabouts};
 pub use pipe::{Pipe, PipeEnd};
-pub(crate) use proposal::{Placed, Proposal};
+pub(crate) use proposal::{Offer, Placed};
 
 use crate::tables::Owned;
 use crate::{Core, Error, network};
+use tidings_matcher::Index;
 use tidings_store::Fault;
 
 #[derive(Debug)]
@@ -34,6 +40,17 @@ pub(crate) enum Role {
     Alone,
     Hub(Box<Hub>),
     Node(Box<Node>),
+}
+
+impl Role {
+    /// Has a new index count the members for which this broker needs the events of a deposit.
+    pub fn prepare(&self, index: Index) -> Index {
+        match self {
+            Self::Alone => index,
+            Self::Hub(_) => index.with_takers(|member| member / TOLD != 1),
+            Self::Node(_) => index.with_takers(|_| true),
+        }
+    }
 }
 
 impl Core {

@@ -1,5 +1,7 @@
 //! A transaction on its way from a node to the hub, which stages it as if it were its own.
 
+use super::deposit::Publish;
+use crate::log::{FIRINGS, VOLATILE};
 use crate::network::{Travel, Way};
 use crate::publish::{Keys, Part, Sender};
 use crate::state::Change;
@@ -43,6 +45,17 @@ pub(crate) struct Proposal {
     changes: Vec<(usize, Change)>,
 }
 
+/// A proposal while its node has it. Its events go either with it, or into a deposit.
+#[derive(Debug, Default)]
+pub(crate) struct Offer {
+    /// It has no entries.
+    head: Proposal,
+    pub entries: Vec<Entry>,
+    /// Set if it can go into a deposit: it is only events that are published on this persistent channel.
+    pub channel: Option<ChannelId>,
+    last_id: Option<String>,
+}
+
 /// What the hub made of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Placed {
@@ -78,14 +91,51 @@ pub(super) fn malformed() -> Error {
     Error::Request("a message from another node is malformed".into())
 }
 
-impl Proposal {
+fn sole_channel(transaction: &Transaction<'_>) -> Option<ChannelId> {
+    let Transaction { parts, edits, inbound, sequenced_row, due, state_changes, .. } = transaction;
+    let channel = parts.first()?.terms.channel;
+    let is_plain = |it: &Part| {
+        it.terms.channel == channel
+            && it.terms.producer.is_none()
+            && it.travel.is_none()
+            && !it.batch.event(0).topic.starts_with('$')
+    };
+    let has_more = !edits.is_empty()
+        || inbound.is_some()
+        || sequenced_row.is_some()
+        || due.is_some()
+        || !state_changes.is_empty()
+        || transaction.is_draft
+        || transaction.are_keys_checked;
+    (!has_more && ![VOLATILE, FIRINGS].contains(&channel) && parts.iter().all(is_plain))
+        .then_some(channel)
+}
+
+impl Offer {
     pub fn of_edits(edits: &Edits) -> Self {
-        Self { edits: Bytes::copy_from_slice(edits.as_bytes()), ..Self::default() }
+        let edits = Bytes::copy_from_slice(edits.as_bytes());
+        Self { head: Proposal { edits, ..Proposal::default() }, ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.entries.iter().map(|it| it.batch.records().len()).sum()
+    }
+
+    pub fn whole(&self) -> Proposal {
+        Proposal { entries: packed(&self.entries), ..self.head.clone() }
+    }
+
+    pub fn publish(&self) -> Publish {
+        let events = self.entries.iter().map(|it| it.batch.len() as u64).sum();
+        Publish { events, keys: self.head.keys.clone(), last_id: self.last_id.clone() }
     }
 
     /// It takes the transaction's events and keys.
     pub fn of(transaction: &mut Transaction<'_>) -> Self {
         let (core, now_us) = (transaction.core, transaction.time_us);
+        let channel = sole_channel(transaction);
+        let keys = transaction.keys.as_ref().filter(|_| channel.is_some());
+        let last_id = keys.and_then(|it| it.last_id(core, &transaction.parts));
         let entry = |batch: Batch, terms, number, (run, time_us): (&Arc<_>, _)| Entry {
             batch,
             run: Arc::clone(run),
@@ -125,8 +175,9 @@ impl Proposal {
                 rest,
             }
         });
-        Self {
-            entries: packed(&entries),
+        let head = Proposal {
+            edits: Bytes::copy_from_slice(transaction.edits.as_bytes()),
+            entries: Bytes::new(),
             rests,
             inbound,
             sequenced_row: transaction
@@ -138,10 +189,12 @@ impl Proposal {
             due: transaction.due.take(),
             changes: std::mem::take(&mut transaction.state_changes),
             is_draft: transaction.is_draft,
-            ..Self::of_edits(&transaction.edits)
-        }
+        };
+        Self { head, entries, channel, last_id }
     }
+}
 
+impl Proposal {
     /// Puts it into an empty transaction of the hub's.
     pub(super) fn fill(self, transaction: &mut Transaction<'_>) -> Result<(), Error> {
         let core: &Core = transaction.core;

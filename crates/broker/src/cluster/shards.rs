@@ -1,4 +1,4 @@
-//! The shares into which a cluster's durable work is cut, and how far each has come in the log.
+//! The shares into which a cluster's log and its durable work are cut, and how far each one's work has come.
 
 use crate::tables::{self, CURSORS, Owned};
 use crate::{Core, Error, network};
@@ -27,7 +27,7 @@ impl Shards {
         self.0[shard / 8] & 1 << (shard % 8) != 0
     }
 
-    fn iter(self) -> impl Iterator<Item = usize> {
+    pub fn iter(self) -> impl Iterator<Item = usize> {
         (0..SHARDS).filter(move |it| self.includes(*it))
     }
 

@@ -60,7 +60,7 @@ fn write(core: &Core, writer: &mut dyn Writer, is_forced: bool) -> bool {
     let is_written = is_forced || group.needs_writing();
     if is_written {
         let began = std::time::Instant::now();
-        if let Err(fault) = writer.commit(&group.entries, &group.edits, end) {
+        if let Err(fault) = writer.commit_with(&group.entries, &group.deposits, &group.edits, end) {
             undo(core, group, fault);
             return false;
         }

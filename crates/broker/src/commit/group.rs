@@ -3,7 +3,7 @@
 use super::Ticket;
 use super::ticket::Bell;
 use crate::backlog::Counts;
-use crate::cluster::Extra;
+use crate::cluster::{Announcement, Extra};
 use crate::log::VOLATILE;
 use crate::outbox::Outbox;
 use crate::parcel::{Hit, Parcel, Source};
@@ -13,7 +13,7 @@ use crate::{Core, network};
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
-use tidings_store::{Edits, Entry};
+use tidings_store::{Edits, Entry, Ordered, Pin};
 use tokio::sync::oneshot;
 
 /// After a burst, a group keeps room for no more hits than this.
@@ -23,6 +23,7 @@ const KEPT_HITS_MAX: usize = 64 << 10;
 pub(crate) struct Group {
     /// What the store is to get.
     pub entries: Vec<Arc<Entry>>,
+    pub deposits: Vec<Ordered>,
     pub edits: Edits,
     /// The idempotency keys that are void if the group fails.
     pub keys: Vec<Key>,
@@ -47,6 +48,8 @@ enum Step {
         sightings: Sightings,
         extra: Option<Box<Extra>>,
     },
+    /// Events that this broker has not seen, and that none of its subscriptions wants.
+    Unseen(Box<Announcement>),
     Fence(Fence),
 }
 
@@ -71,9 +74,9 @@ pub(crate) struct Fence {
 
 impl Group {
     pub(super) fn new(bell: &Arc<Bell>) -> Self {
-        let (entries, edits, keys, steps, shares, hits) = Default::default();
+        let (entries, deposits, edits, keys, steps, shares, hits) = Default::default();
         let (holds_back, is_awaited, ticket) = (false, false, Ticket::new(bell));
-        Self { entries, edits, keys, holds_back, is_awaited, ticket, steps, shares, hits }
+        Self { entries, deposits, edits, keys, holds_back, is_awaited, ticket, steps, shares, hits }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -81,7 +84,7 @@ impl Group {
     }
 
     pub(super) fn needs_writing(&self) -> bool {
-        !self.entries.is_empty() || !self.edits.is_empty()
+        !self.entries.is_empty() || !self.deposits.is_empty() || !self.edits.is_empty()
     }
 
     pub fn ticket(&mut self) -> Ticket {
@@ -116,6 +119,14 @@ impl Group {
         self.steps.push(Step::Events { entry, offset_bytes, shares, sightings, extra });
     }
 
+    /// With a pin, the store is to get it.
+    pub(super) fn push_unseen(&mut self, announced: Announcement, pin: Option<Pin>) {
+        let Announcement { ref deposit, sequence, arrival_us, .. } = announced;
+        let ordered = |pin| Ordered { deposit: deposit.clone(), sequence, arrival_us, pin };
+        self.deposits.extend(pin.map(ordered));
+        self.steps.push(Step::Unseen(announced.into()));
+    }
+
     pub fn push_fence(&mut self, fence: Fence) {
         self.steps.push(Step::Fence(fence));
     }
@@ -143,16 +154,23 @@ impl Group {
                 if entry.terms.passage.is_some() && core.node().is_none() {
                     wakers.extend(core.network.offer(entry));
                 }
+            } else if let Step::Unseen(announced) = step {
+                count += announced.deposit.events as usize;
+                bytes += announced.deposit.bytes as usize;
             }
         }
         // First, so that whoever is handed an event finds it in the log, and can resume from it.
         core.log.release_until(end);
         if let Some(hub) = core.hub() {
-            let entries = self.steps.iter_mut().filter_map(|step| match step {
-                Step::Events { entry, extra, .. } => Some((Arc::clone(entry), extra.take())),
-                Step::Fence(_) => None,
+            let (mut entries, mut deposits) = (Vec::new(), Vec::new());
+            self.steps.iter_mut().for_each(|step| match step {
+                Step::Events { entry, extra, .. } => {
+                    entries.push((Arc::clone(entry), extra.take()))
+                }
+                Step::Unseen(announced) => deposits.push(Announcement::clone(announced)),
+                Step::Fence(_) => {}
             });
-            hub.released(entries.collect(), end);
+            hub.released(entries, deposits, end);
         }
         for step in self.steps.drain(..) {
             match step {
@@ -177,6 +195,7 @@ impl Group {
                         }
                     }
                 }
+                Step::Unseen(announced) => inbox.pass(announced.arrival_us),
                 Step::Fence(Fence { outbox, version, replaces, sequence, started }) => {
                     outbox.start_counting(version, replaces);
                     // A session that has gone meanwhile has sent a `Close`, which removes its filters.

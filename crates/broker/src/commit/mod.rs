@@ -17,7 +17,7 @@ pub(crate) use relay::{propose, resume, suspend};
 pub(crate) use ticket::Bell;
 pub use ticket::{Answer, Pending, Ticket};
 
-use crate::cluster::Extra;
+use crate::cluster::{Announcement, Extra};
 use crate::outage::Outages;
 use crate::patterns::Inbox;
 use crate::publish::{Fanout, KeyMemory};
@@ -25,7 +25,7 @@ use crate::{Core, Error};
 use outboxes::Outboxes;
 use std::sync::Arc;
 use std::task::Waker;
-use tidings_store::{End, Entry, Fault};
+use tidings_store::{End, Entry, Fault, Pin};
 
 /// Volatile events use sequences that the store never hears of. So each run starts this far past the
 /// store's end, and tells the store how far it has come long before it has used so many.
@@ -102,6 +102,13 @@ impl Commit {
             .shares(part)
             .filter_map(|(slot, hits, more)| Some((outboxes.get(slot)?, hits, more)));
         self.open.push_events(entry, (offset_bytes, extra), sightings, shares);
+    }
+
+    /// On a hub: adds a node's deposit to the open group.
+    pub fn add_deposit(&mut self, announced: Announcement, pin: Pin) {
+        self.end = End { sequence: announced.end(), arrival_us: announced.arrival_us };
+        self.open.holds_back = true;
+        self.open.push_unseen(announced, Some(pin));
     }
 
     /// If no event is waiting for a sync, has later ones arrive no earlier than the time that this gives.

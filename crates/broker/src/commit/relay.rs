@@ -2,7 +2,7 @@
 
 use super::{Commit, Ticket};
 use crate::cluster::shards::Cursor;
-use crate::cluster::{Ask, Node, Placed, Proposal, Reply, Unanswered};
+use crate::cluster::{Announcement, Node, Offer, Placed, Unanswered};
 use crate::transaction::{Staged, Transaction};
 use crate::{Core, Error};
 use std::sync::{Arc, OnceLock};
@@ -17,7 +17,7 @@ const CURSOR_EVERY_US: i64 = 1_000_000;
 #[derive(Debug)]
 struct Waiting {
     /// `None` if it has only edits, to which more may be added.
-    proposal: Option<Proposal>,
+    proposal: Option<Offer>,
     edits: Edits,
     /// It builds on what this session has staged, and so is void in another.
     is_bound: bool,
@@ -39,7 +39,7 @@ pub(super) struct Relay {
 }
 
 impl Commit {
-    fn enlist(&mut self, proposal: Option<Proposal>, edits: &Edits, is_bound: bool) -> &Waiting {
+    fn enlist(&mut self, proposal: Option<Offer>, edits: &Edits, is_bound: bool) -> &Waiting {
         let waiting = &mut self.relay.waiting;
         if proposal.is_some()
             || waiting
@@ -83,6 +83,14 @@ impl Commit {
         }
     }
 
+    /// Releases a deposit that no subscription of this node's is on.
+    pub fn pass_over(&mut self, core: &Core, announced: &Announcement, wakers: &mut Vec<Waker>) {
+        self.end.arrival_us = self.end.arrival_us.max(announced.arrival_us);
+        core.log.skip_recent(announced.end());
+        self.open.push_unseen(announced.clone(), None);
+        self.follow_until(core, announced.end(), wakers);
+    }
+
     fn note_written(&mut self) {
         let [waiting, sent] = self.relay.marked_from;
         self.written.sequence = sent.or(waiting).unwrap_or(self.end.sequence);
@@ -98,7 +106,7 @@ pub(crate) fn propose(transaction: &mut Transaction<'_>) -> Result<Staged, Error
     let (core, generation, is_draft) =
         (transaction.core, transaction.generation, transaction.is_draft);
     let proposal = (transaction.has_events() || transaction.keys.is_some() || is_draft)
-        .then(|| Proposal::of(transaction));
+        .then(|| Offer::of(transaction));
     let commit = &mut *core.commit.lock();
     let may_wait = generation.is_none()
         && !commit.is_closed
@@ -178,37 +186,33 @@ pub(super) fn send(core: &Core, node: &Node, is_forced: bool) -> bool {
         return false;
     }
     let (group, generation, relay) = (commit.take_open(), commit.generation, &mut commit.relay);
-    let (all, queued) = (std::mem::take(&mut relay.waiting), std::mem::take(&mut relay.queued));
+    let (mut all, queued) = (std::mem::take(&mut relay.waiting), std::mem::take(&mut relay.queued));
     relay.marked_from = [None, relay.marked_from[0]];
     commit.syncing = Some((group.ticket.clone(), false));
     drop(commit);
 
-    let proposals =
-        all.iter().map(|it| it.proposal.clone().unwrap_or_else(|| Proposal::of_edits(&it.edits)));
-    let reply = if all.is_empty() {
-        Ok(Reply::Placed(Vec::new()))
-    } else {
-        node.ask(Ask::Place(proposals.collect()))
-    };
+    let of_edits = |it: &Waiting| it.proposal.is_none().then(|| Offer::of_edits(&it.edits));
+    let (others, mut outcomes) = (Vec::from_iter(all.iter().map(of_edits)), Vec::new());
+    let offers =
+        all.iter().zip(&others).filter_map(|(it, other)| it.proposal.as_ref().or(other.as_ref()));
+    let placed = node.place(core, &Vec::from_iter(offers), &mut outcomes);
     let mut commit = core.commit.lock();
     commit.syncing = None;
-    let outcomes = match reply {
-        Ok(Reply::Placed(outcomes)) if outcomes.len() == all.len() => outcomes,
-        other => {
-            let unanswered = other.err().unwrap_or(Unanswered::Unknown);
-            let (again, failed): (Vec<_>, Vec<_>) =
-                all.into_iter().partition(|it| unanswered == Unanswered::NotTaken && !it.is_bound);
-            commit.relay.waiting.splice(..0, again);
-            drop(commit);
-            node.give_up();
-            failed
-                .into_iter()
-                .map(|it| it.ticket)
-                .chain([group.ticket])
-                .for_each(|it| it.finish(Err(unanswered.into())));
-            return false;
-        }
-    };
+    if let Err(unanswered) = placed {
+        let (again, failed): (Vec<_>, Vec<_>) = all
+            .drain(outcomes.len()..)
+            .partition(|it| unanswered == Unanswered::NotTaken && !it.is_bound);
+        commit.relay.waiting.splice(..0, again);
+        drop(commit);
+        node.give_up();
+        answer(core, all, outcomes);
+        failed
+            .into_iter()
+            .map(|it| it.ticket)
+            .chain([group.ticket])
+            .for_each(|it| it.finish(Err(unanswered.into())));
+        return false;
+    }
     if commit.generation == generation {
         commit.relay.marked_from[1] = None;
         commit.note_written();
@@ -220,12 +224,14 @@ pub(super) fn send(core: &Core, node: &Node, is_forced: bool) -> bool {
     drop(commit);
     core.metrics.syncs.inc_by((!all.is_empty()).into());
     core.durables.wake_queued(queued);
-    for (waiting, outcome) in all.into_iter().zip(outcomes) {
-        core.durables.wake_edited(&waiting.edits);
-        waiting
-            .ticket
-            .finish(outcome.map(|placed| _ = waiting.placed.set(placed)).map_err(Into::into));
-    }
+    answer(core, all, outcomes);
     group.ticket.finish(Ok(()));
     has_more
+}
+
+fn answer(core: &Core, all: Vec<Waiting>, outcomes: Vec<Result<Placed, Error>>) {
+    for (waiting, outcome) in all.into_iter().zip(outcomes) {
+        core.durables.wake_edited(&waiting.edits);
+        waiting.ticket.finish(outcome.map(|placed| _ = waiting.placed.set(placed)));
+    }
 }

@@ -7,7 +7,7 @@ use crate::publish::DurableRun;
 use crate::tables::{self, QUEUES};
 use std::ops::Range;
 use tidings_event::wire::{put_varint, take_varint};
-use tidings_store::{ChannelId, Edit, Edits, Entry, Partition};
+use tidings_store::{ChannelId, Contents, Edit, Edits, Entry};
 
 /// Lanes 0 to 3 are the priorities. This one has gaps, and goes before them all.
 pub(crate) const NOTICES: u8 = 4;
@@ -319,7 +319,7 @@ fn fold(start: u64, mut marks: &[u8]) -> Option<Vec<Record>> {
     Some(records)
 }
 
-pub(super) fn read(stored: &dyn Partition, key: RowKey) -> Result<Vec<Record>, Error> {
+pub(super) fn read(stored: &dyn Contents, key: RowKey) -> Result<Vec<Record>, Error> {
     decode(key, &stored.get(QUEUES, &key.bytes())?.unwrap_or_default())
 }
 

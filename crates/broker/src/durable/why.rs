@@ -140,7 +140,7 @@ impl Broker {
                 units::quoted(id)
             ))
         };
-        let (entry, was_sent) = match network::trace(core, id) {
+        let (entry, was_sent) = match network::trace(core, id)? {
             Traced::Found { entry, was_sent } => (entry, was_sent),
             Traced::Nowhere(silent) => return Err(missing(silent)),
         };

@@ -13,7 +13,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use tidings_routing::LinkSettings;
-use tidings_store::Partition;
+use tidings_store::Contents;
 use tokio::sync::watch;
 use url::Url;
 
@@ -184,7 +184,7 @@ pub(super) struct Dials {
 }
 
 impl Dials {
-    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents) -> Result<Self, Error> {
         let rows: Vec<(String, LinkFields)> = load_all(stored, LINKS)?;
         let all = rows
             .into_iter()

@@ -32,6 +32,7 @@ mod questions;
 mod remote;
 mod settings;
 mod status;
+mod surroundings;
 mod ticket;
 mod trace;
 
@@ -50,11 +51,11 @@ pub(crate) use admission::Joiner;
 pub(crate) use claims::{Claimer, REMOTE};
 pub(crate) use delegated::{Delegation, edge_of};
 pub(crate) use outbound::close;
-pub(crate) use own::{follow, is_grouped, offer, renew_offer};
+pub(crate) use own::{follow, is_grouped, renew_offer};
 pub(crate) use passage::{Restamp, Travel, Way, away_topic, gap_passage, is_copy, is_gap, path_of};
 pub(crate) use questions::ask_of_part;
-pub(crate) use remote::offers;
 pub(crate) use settings::Start;
+pub(crate) use surroundings::Surroundings;
 pub(crate) use trace::{Traced, trace};
 
 use crate::patterns::{Brief, placement};
@@ -220,12 +221,12 @@ impl Network {
         })
     }
 
-    /// How many interests are for one broker alone, and their bytes.
-    pub fn wanted_of(&self, broker: BrokerId) -> (usize, usize) {
-        self.with_router(|router| router.wanted_of(broker))
+    /// It grows with each change of what brokers offer.
+    pub fn offers_version(&self) -> u64 {
+        self.routing.lock().planes.inner.offers_version()
     }
 
-    /// Changes such interests in one step.
+    /// Changes in one step some interests that are for one broker alone.
     pub fn replace_wants(
         &self,
         held: &mut Vec<(BrokerId, InterestId)>,

@@ -191,7 +191,7 @@ pub(super) fn activate(core: &Core) -> Result<(), Error> {
 }
 
 /// What this broker may now publish.
-pub(crate) fn offer(core: &Core) -> Offer {
+pub(super) fn offer(core: &Core) -> Offer {
     let advertised =
         if core.catalogue.has_advertised_only() { adverts::declared(core) } else { Vec::new() };
     let imported = |it: &TopicPattern| (it.clone(), Expr::everything());

@@ -1,6 +1,7 @@
 //! Asking other brokers, by notes that may be lost, and answering them.
 
 use super::{edges, trace};
+use crate::cluster::{Answer, Question};
 use crate::{Core, patterns};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -54,7 +55,11 @@ pub(super) fn ask<T>(
 
 /// This blocks.
 pub(crate) fn ask_of_part(core: &Core, broker: BrokerId, question: &str) -> Option<Vec<u8>> {
-    ask(core, vec![broker], (OF_PART, question), |_, answer| Some(answer))
+    match core.node().map(|node| node.enquire(Question::Part(broker.0, question.into()))) {
+        None => ask(core, vec![broker], (OF_PART, question), |_, answer| Some(answer)),
+        Some(Ok(Answer::Part(answer))) => answer,
+        Some(_) => None,
+    }
 }
 
 /// By priority, how far an edge's former parent has taken its events. This blocks.

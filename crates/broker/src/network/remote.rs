@@ -17,8 +17,8 @@ use tidings_event::wire::take_text;
 use tidings_filter::Expr;
 use tidings_matcher::TermId;
 use tidings_routing::{
-    BrokerId, COPIES, ENTRY, FOREIGN, Interest, InterestId, Offer, PRIORITIES, Plane, Refusal,
-    Step, Wanted,
+    BrokerId, COPIES, ENTRY, FOREIGN, Interest, InterestId, PRIORITIES, Plane, Refusal, Step,
+    Wanted,
 };
 use tidings_store::Edit;
 
@@ -66,15 +66,6 @@ pub(super) fn key(broker: BrokerId, rest: &[u8]) -> Vec<u8> {
 
 pub(super) fn split_key(key: &[u8]) -> Option<(BrokerId, &[u8])> {
     key.split_first_chunk().map(|(id, rest)| (BrokerId(u64::from_be_bytes(*id)), rest))
-}
-
-/// Each offer with the brokers that make it. Those whose offers have not been heard yet have none.
-pub(crate) fn offers(core: &Core) -> Vec<(Option<Offer>, Vec<BrokerId>)> {
-    let mut all = HashMap::<_, Vec<_>>::new();
-    core.network.with_router(|router| {
-        router.offers().for_each(|(id, offer)| all.entry(offer).or_default().push(id))
-    });
-    all.into_iter().map(|(offer, ids)| (offer.map(|it| Offer::decode(&it)), ids)).collect()
 }
 
 /// The interests that the store has of a broker. `guest` is given the course of each that is a part.

@@ -7,7 +7,7 @@ use crate::tables::{BROKERS, DOMAINS};
 use crate::{Error, units};
 use serde::{Deserialize, Serialize};
 use tidings_routing::{BrokerId, Router};
-use tidings_store::Partition;
+use tidings_store::Contents;
 
 #[derive(Debug, Clone, Default)]
 pub struct NetworkOptions {
@@ -66,7 +66,7 @@ impl Start {
 
     /// Refuses settings that don't fit the part which the folder has had.
     pub fn load(
-        stored: &dyn Partition,
+        stored: &dyn Contents,
         id: BrokerId,
         name: String,
         mut options: NetworkOptions,

@@ -26,7 +26,10 @@ pub(crate) enum Traced {
 }
 
 /// This blocks.
-pub(crate) fn trace(core: &Core, id: &str) -> Traced {
+pub(crate) fn trace(core: &Core, id: &str) -> Result<Traced, Error> {
+    if let Some(node) = core.node().filter(|_| core.is_linked()) {
+        return node.trace(core, id);
+    }
     let mut silent = HashMap::<_, String>::new();
     for (_, router) in core.network.routing.lock().planes.iter().filter(|it| it.0 != Plane::Outer) {
         silent.extend(router.brokers().map(|it| (it.id, it.name.into())));
@@ -36,7 +39,7 @@ pub(crate) fn trace(core: &Core, id: &str) -> Traced {
     });
     let mut silent: Vec<_> = silent.into_values().collect();
     silent.sort_unstable();
-    found.unwrap_or(Traced::Nowhere(silent))
+    Ok(found.unwrap_or(Traced::Nowhere(silent)))
 }
 
 fn read_answer(core: &Core, from: BrokerId, name: String, mut answer: &[u8]) -> Option<Traced> {

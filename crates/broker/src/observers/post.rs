@@ -1,17 +1,18 @@
 //! One observer's hold on the broker: its baseline, its events, and the demand for them.
 
 use super::{ObserverFields, Row};
+use crate::cluster::{Subject, own_digest_us};
 use crate::draft::Draft;
 use crate::notice::{self, Audience};
 use crate::publish::Sender;
 use crate::tables::{self, BASELINES, OBSERVERS, Owned};
 use crate::transaction::Transaction;
-use crate::{Broker, Core, Error, Events, adverts, commit, durable};
+use crate::{Broker, Core, Error, Events, adverts, commit};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
-use tidings_event::{Batch, TopicPattern};
+use tidings_event::Batch;
 use tidings_store::{Edit, Entry, Terms};
 
 /// Stands for an item's key.
@@ -218,9 +219,13 @@ impl Post {
         Ok(events)
     }
 
-    /// Whether any subscription, here or at another broker, is on its topic.
-    pub fn is_wanted(&self) -> bool {
-        self.broker.is_node() || notice::has_audience(&self.broker.core, self.topic())
+    /// Whether any subscription, here or at another broker, is on its topic. `None` if that can't be told just now.
+    pub async fn is_wanted(&self) -> Option<bool> {
+        let (core, topic) = (&*self.broker.core, self.topic());
+        match core.node() {
+            Some(node) => Box::pin(node.has_audience(core, Subject::Topic(topic.into()))).await,
+            None => Some(notice::has_audience(core, topic)),
+        }
     }
 
     /// Is ready once that may have changed.
@@ -231,10 +236,7 @@ impl Post {
     /// When the first digest of its topic is due after this time, if that is known. This blocks.
     pub fn digest_due_us(&self, after_us: i64) -> Result<Option<i64>, Error> {
         let core = &*self.broker.core;
-        durable::first_digest_us(
-            core,
-            &core.index.members_on(&TopicPattern::parse(self.topic())?),
-            after_us,
-        )
+        let others = core.node().and_then(|it| it.others_digest_us(self.topic(), after_us));
+        Ok(own_digest_us(core, self.topic(), after_us)?.into_iter().chain(others).min())
     }
 }

@@ -57,6 +57,11 @@ impl Inbox {
         self.present_us = self.present_us.max(time_us);
     }
 
+    /// For events that are released unseen, since no pattern is on their topics.
+    pub fn pass(&mut self, arrival_us: i64) {
+        self.released_us = arrival_us;
+    }
+
     /// Takes each entry as it is released, and gives what is then to be woken.
     #[inline]
     pub fn offer(&mut self, entry: &Arc<Entry>, sightings: Sightings) -> Option<Waker> {

@@ -8,16 +8,18 @@ use super::guest::Order;
 use super::runner::{Runner, Sink, reader};
 use crate::gap::Gap;
 use crate::limits::{PARTS_BYTES_MAX, PARTS_MAX};
-use crate::{Core, Error, Selection, durable, network};
+use crate::network::Surroundings;
+use crate::{Core, Error, Selection, durable};
 use hashbrown::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
+use tidings_event::TopicPattern;
 use tidings_filter::Expr;
 use tidings_filter::pattern::NodeId;
-use tidings_routing::{BrokerId, Offer, Wanted};
+use tidings_routing::{BrokerId, InterestId, Offer, Wanted};
 
 /// Before a part's name: in the label of its interest, and in the topic that its events have here.
 pub(crate) const LABEL: &str = "part:";
@@ -31,7 +33,49 @@ pub(crate) struct Placement {
     name: u64,
 }
 
+/// A part, as its broker is told of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PartOrder {
+    broker: u64,
+    label: String,
+    topic: String,
+    text: String,
+}
+
+impl PartOrder {
+    pub fn wanted(&self) -> Option<(BrokerId, Wanted)> {
+        let topic = TopicPattern::parse(&self.topic).ok()?;
+        Some((BrokerId(self.broker), Wanted::special(&self.label, topic, self.text.clone())))
+    }
+}
+
+/// Those of a runner that are in force: with the router, or on a node with the hub.
+#[derive(Debug, Default)]
+pub(super) struct Orders {
+    routed: Vec<(BrokerId, InterestId)>,
+    told: Vec<u32>,
+}
+
+impl Orders {
+    fn replace(&mut self, core: &Core, new: Vec<PartOrder>) {
+        match core.node() {
+            _ if new.len() + self.routed.len() + self.told.len() == 0 => {}
+            Some(node) => node.replace_orders(&mut self.told, new),
+            None => {
+                let wanted = new.iter().filter_map(PartOrder::wanted).collect();
+                core.network.replace_wants(&mut self.routed, wanted);
+            }
+        }
+    }
+}
+
 impl Placement {
+    /// On a node, this blocks.
+    pub(super) fn broker_name(&self, core: &Core) -> Option<String> {
+        let broker = BrokerId(self.broker);
+        core.node().map_or_else(|| core.network.name_of(broker), |node| node.name_of(broker))
+    }
+
     pub(super) fn named(&self, start: &str) -> String {
         format!("{start}{:016x}", self.name)
     }
@@ -47,7 +91,7 @@ pub struct Upstream {
 pub(crate) fn upstream(core: &Core, selection: &Selection, parts: &[Placement]) -> Vec<Upstream> {
     let show = |part: &Placement| {
         let pattern = selection.rule()?.pattern.nodes.get(part.node)?.text.clone();
-        Some(Upstream { pattern, broker: core.network.name_of(BrokerId(part.broker)) })
+        Some(Upstream { pattern, broker: part.broker_name(core) })
     };
     parts.iter().filter_map(show).collect()
 }
@@ -61,6 +105,7 @@ pub(crate) fn is_unguarded(core: &Core, selection: &Selection) -> bool {
 /// Reads the offers once, for any number of patterns.
 pub(crate) struct Planner<'a> {
     core: &'a Core,
+    known: OnceCell<Surroundings>,
     own: OnceCell<Offer>,
     /// Each with the brokers that make it. Those whose offers are unknown have none.
     others: OnceCell<Vec<(Option<Offer>, Vec<BrokerId>)>>,
@@ -70,11 +115,20 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(core: &'a Core) -> Self {
-        Self { core, own: OnceCell::new(), others: OnceCell::new(), given: HashMap::new() }
+        let (known, own, others, given) = Default::default();
+        Self { core, known, own, others, given }
+    }
+
+    /// A node that has no hub knows of no network, and so places nothing.
+    fn known(&self) -> &Surroundings {
+        self.known.get_or_init(|| Surroundings::of(self.core).unwrap_or_default())
     }
 
     fn others(&self) -> &[(Option<Offer>, Vec<BrokerId>)] {
-        self.others.get_or_init(|| network::offers(self.core))
+        let read = |(offer, ids): &(Option<Vec<u8>>, Vec<u64>)| {
+            (offer.as_deref().map(Offer::decode), ids.iter().copied().map(BrokerId).collect())
+        };
+        self.others.get_or_init(|| self.known().offers.iter().map(read).collect())
     }
 
     /// `None` if it has been forgotten.
@@ -85,7 +139,7 @@ impl<'a> Planner<'a> {
     /// By watch, the brokers that may publish what it takes, as far as their offers are known.
     fn sources(&self, selection: &Selection) -> Vec<Vec<BrokerId>> {
         let (own, me) = (
-            self.own.get_or_init(|| network::offer(self.core)),
+            self.own.get_or_init(|| Offer::decode(&self.known().own_offer)),
             [BrokerId(self.core.run.incarnation)],
         );
         let of_filter = |filter: &Expr| {
@@ -106,10 +160,11 @@ impl<'a> Planner<'a> {
     pub fn plan(&mut self, selection: &Selection) -> Vec<Placement> {
         let core = self.core;
         let Some(rule) = selection.rule().filter(|_| {
-            core.network.is_active()
+            core.is_linked()
                 && core.catalogue.has_advertised_only()
                 && !selection.topic.fixed_prefix().0.starts_with('$')
                 && is_unguarded(core, selection)
+                && self.known().is_active
                 && self.others().iter().all(|it| it.0.is_some())
         }) else {
             return Vec::new();
@@ -117,8 +172,8 @@ impl<'a> Planner<'a> {
         let mut parts = rule.movable(&self.sources(selection));
         parts.retain(|(_, broker)| {
             let is_able = self.offer_of(*broker).flatten().is_some_and(|it| it.runs_parts);
-            let (count, bytes) =
-                self.given.entry(*broker).or_insert_with(|| core.network.wanted_of(*broker));
+            let before = self.known().wanted.iter().find(|it| it.0 == broker.0).map(|it| it.1);
+            let (count, bytes) = self.given.entry(*broker).or_insert(before.unwrap_or_default());
             (*count, *bytes) = (*count + 1, *bytes + selection.text().len());
             is_able && *count <= PARTS_MAX && *bytes <= PARTS_BYTES_MAX
         });
@@ -150,21 +205,18 @@ impl Runner {
         core.patterns.review.is_due.store(true, Ordering::SeqCst);
         // Otherwise the review is about to end them.
         if is_unguarded(core, &self.selection) {
-            let wanted = |part: &Placement| {
-                let order = Order::of(self.selection.text(), self.run.rule(), part.node);
-                let wanted =
-                    Wanted::special(&part.named(LABEL), self.selection.topic.clone(), order);
-                (BrokerId(part.broker), wanted)
+            let order = |part: &Placement| PartOrder {
+                broker: part.broker,
+                label: part.named(LABEL),
+                topic: self.selection.topic.to_string(),
+                text: Order::of(self.selection.text(), self.run.rule(), part.node),
             };
-            core.network
-                .replace_wants(&mut self.orders, self.course.parts.iter().map(wanted).collect());
+            self.orders.replace(core, self.course.parts.iter().map(order).collect());
         }
     }
 
     pub fn cancel_parts(&mut self, core: &Core) {
-        if !self.orders.is_empty() {
-            core.network.replace_wants(&mut self.orders, Vec::new());
-        }
+        self.orders.replace(core, Vec::new());
     }
 }
 
@@ -198,6 +250,10 @@ pub(crate) fn review_if_due(core: &Core, version: u64) {
 
 fn review(core: &Core, version: u64) -> Result<(), Error> {
     let (mut planner, mut due, mut durables) = (Planner::new(core), Vec::new(), Vec::new());
+    if core.patterns.desk.lock().runners.values().all(|it| it.course.parts.is_empty()) {
+        return Ok(());
+    }
+    planner.known = Surroundings::of(core)?.into();
     for runner in core.patterns.desk.lock().runners.values_mut() {
         if !runner.course.parts.is_empty()
             && std::mem::replace(&mut runner.reviewed, version) != version

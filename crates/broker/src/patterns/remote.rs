@@ -37,7 +37,7 @@ fn ask<T: DeserializeOwned>(
     let broker = BrokerId(part.broker);
     let answer = network::ask_of_part(core, broker, &serde_json::json!(question).to_string());
     answer.and_then(|it| serde_json::from_slice(&it).ok()).ok_or_else(|| {
-        let name = core.network.name_of(broker).unwrap_or_default();
+        let name = part.broker_name(core).unwrap_or_default();
         format!("a part of the pattern runs at the broker `{name}`, which gave no answer")
     })
 }

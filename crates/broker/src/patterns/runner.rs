@@ -16,7 +16,6 @@ use serde_json::Value;
 use std::sync::Arc;
 use tidings_event::Stamp;
 use tidings_pattern::{Composer, Rule, Run};
-use tidings_routing::{BrokerId, InterestId};
 use tidings_store::Entry;
 
 /// Timers that one runner fires in a round, and between two looks at its firings.
@@ -39,7 +38,7 @@ pub(super) struct Runner {
     pub sink: Sink,
     pub hooks: Hooks,
     /// The interests by which its parts run elsewhere, and the version of the offers that last bore them out.
-    pub orders: Vec<(BrokerId, InterestId)>,
+    pub orders: super::placement::Orders,
     pub reviewed: u64,
     /// Publishers have made its sightings of every event from this sequence on.
     pub watched_from: u64,
@@ -118,7 +117,7 @@ impl Runner {
             selection,
             sink,
             hooks: Hooks::default(),
-            orders: Vec::new(),
+            orders: Default::default(),
             reviewed: 0,
             watched_from: 0,
             behind: Some(course.sequence),

@@ -14,7 +14,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tidings_event::{Batch, Event, EventBuf, Publisher};
-use tidings_store::Partition;
+use tidings_store::Contents;
 
 /// By the channel's prefix.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub(crate) struct Open<'a> {
 
 impl Inlets {
     /// One for each channel that has a pad, which may have timers.
-    pub fn load(stored: &dyn Partition) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents) -> Result<Self, Error> {
         let (mut all, mut from) = (HashMap::new(), Vec::new());
         while let Some((key, _)) = stored.scan(PADS, &from, None, 1)?.pop() {
             let prefix = key.split(|byte| *byte == 0).next().unwrap_or_default();

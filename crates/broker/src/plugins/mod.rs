@@ -29,7 +29,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use tidings_event::Batch;
-use tidings_store::Partition;
+use tidings_store::Contents;
 
 pub trait Engine: Debug + Send + Sync {
     /// The error says what is wrong with the code.
@@ -144,7 +144,7 @@ pub(crate) struct Plugins {
 }
 
 impl Plugins {
-    pub fn load(stored: &dyn Partition, engine: Option<Arc<dyn Engine>>) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents, engine: Option<Arc<dyn Engine>>) -> Result<Self, Error> {
         let plugins = Self {
             engine,
             all: RwLock::default(),
@@ -155,7 +155,7 @@ impl Plugins {
     }
 
     /// Those that have not changed stay as they are.
-    pub fn reread(&self, stored: &dyn Partition) -> Result<(), Error> {
+    pub fn reread(&self, stored: &dyn Contents) -> Result<(), Error> {
         let mut all = HashMap::new();
         for (name, row) in tables::load_all::<api::Row, Vec<_>>(stored, PLUGINS)? {
             if let Some(same) =

@@ -7,7 +7,7 @@ use crate::tables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tidings_event::{Event, EventBuf, Publisher};
-use tidings_store::{Edit, Edits, Partition, Table};
+use tidings_store::{Contents, Edit, Edits, Table};
 
 /// The first byte of a key.
 const VALUE: u8 = 0;
@@ -42,7 +42,7 @@ fn named(kind: u8, name: &[u8]) -> Result<Vec<u8>, String> {
 }
 
 impl Pad {
-    pub fn load(stored: &dyn Partition, table: Table, prefix: &[u8]) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents, table: Table, prefix: &[u8]) -> Result<Self, Error> {
         let mut pad = Self::default();
         for rows in tables::pages(stored, table, prefix.into(), Some([prefix, &[DUE + 1]].concat()))
         {

@@ -114,6 +114,10 @@ impl Keys {
         Self { request, count: 1, ..Self::of(&Batch::default(), sender, None) }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Key> {
+        self.request.into_iter().chain(self.events.iter().map(|it| it.1))
+    }
+
     /// The place of the last event that has not been left out.
     fn last(&self) -> Option<usize> {
         (self.count - self.duplicates).checked_sub(1)

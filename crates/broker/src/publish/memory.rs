@@ -7,7 +7,7 @@ use crate::{Core, Error, Options, units};
 use hashbrown::HashMap;
 use std::collections::VecDeque;
 use tidings_event::wire::{put_bytes, put_varint, take_text, take_varint};
-use tidings_store::{Edit, Edits, Partition};
+use tidings_store::{Contents, Edit, Edits};
 
 /// About what a key takes in the map and in the queue, with their spare room.
 const KEY_BYTES: usize = 128;
@@ -85,7 +85,7 @@ impl KeyMemory {
         Self { answers, order, bytes: 0, age_max_us, bytes_max, evicted: 0 }
     }
 
-    pub fn load(stored: &dyn Partition, options: &Options, now_us: i64) -> Result<Self, Error> {
+    pub fn load(stored: &dyn Contents, options: &Options, now_us: i64) -> Result<Self, Error> {
         let mut memory = Self::new(options);
         for rows in tables::pages(stored, KEYS, row_key(now_us - memory.age_max_us).into(), None) {
             for (_, row) in rows? {
@@ -175,7 +175,7 @@ mod tests {
 
     fn memory(key_age: Duration, key_bytes: usize) -> KeyMemory {
         let options = Options { key_age, key_bytes, ..Options::default() };
-        KeyMemory::load(&*MemoryStore::default().partitions()[0], &options, 0).unwrap()
+        KeyMemory::load(&*MemoryStore::default().contents(), &options, 0).unwrap()
     }
 
     fn answer(sequence: u64) -> Answer {

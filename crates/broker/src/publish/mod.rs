@@ -139,15 +139,25 @@ impl Broker {
     }
 
     /// As [`Self::publish`] with no options, and in one step with changes to a client's notes. It
-    /// answers whether any subscription may want any of the events.
-    pub fn publish_noting(&self, batch: Batch, notes: Notes) -> Result<(bool, Ticket), Error> {
+    /// answers whether any subscription may want any of the events. A node of a cluster has to ask for that, which
+    /// blocks, and so says yes unless the caller `minds_silence`.
+    pub fn publish_noting(
+        &self,
+        batch: Batch,
+        notes: Notes,
+        minds_silence: bool,
+    ) -> Result<(bool, Ticket), Error> {
         let mut transaction = Transaction::new(&self.core);
         let sender = self.sender(None)?;
         self.admit(&batch)?;
         (transaction.is_patient, transaction.edits) = (self.is_eager(), notes.edits);
         transaction.add_published(batch, sender, None);
+        // A subscription may end with these events, so it is asked first.
+        let entry = (minds_silence && self.is_node()).then(|| transaction.first_entry()).flatten();
+        let is_heard =
+            entry.filter(|_| transaction.inbound.is_none()).and_then(|it| self.is_heard(&it));
         let staged = transaction.stage()?;
-        Ok((staged.is_wanted, staged.ticket))
+        Ok((is_heard.unwrap_or(staged.is_wanted), staged.ticket))
     }
 
     /// Refuses one event that the caller may not publish, before it joins a batch.

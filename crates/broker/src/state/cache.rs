@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use parking_lot::RwLock;
 use std::sync::Arc;
 use tidings_event::{EventBuf, States};
-use tidings_store::{Edits, Partition};
+use tidings_store::{Contents, Edits};
 
 /// Past this, the cache starts afresh.
 const BYTES_MAX: usize = 64 << 20;
@@ -16,7 +16,7 @@ const VALUE_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub(crate) struct Cache {
-    stored: Arc<dyn Partition>,
+    stored: Arc<dyn Contents>,
     access: Arc<Access>,
     known: RwLock<Known>,
 }
@@ -54,7 +54,7 @@ fn size_bytes(topic: &str, value: &Option<Arc<Value>>) -> usize {
 }
 
 impl Cache {
-    pub fn new(stored: Arc<dyn Partition>, access: Arc<Access>) -> Self {
+    pub fn new(stored: Arc<dyn Contents>, access: Arc<Access>) -> Self {
         Self { stored, access, known: RwLock::default() }
     }
 

@@ -9,7 +9,7 @@ use tidings_store::Table;
 const HOUR_US: i64 = 3600 * SECOND_US;
 
 fn rows(rig: &Rig, table: u8) -> usize {
-    rig.store.partitions()[0].scan(Table(table), &[], None, usize::MAX).expect("rows").len()
+    rig.store.contents().scan(Table(table), &[], None, usize::MAX).expect("rows").len()
 }
 
 const QUEUES: u8 = 5;
@@ -184,7 +184,7 @@ fn endless_redelivery_takes_no_endless_room() {
         rig.clock.advance(SECOND_US);
     }
     rig.broker.flush();
-    let row = rig.store.partitions()[0].scan(Table(QUEUES), &[], None, 1).unwrap().remove(0);
+    let row = rig.store.contents().scan(Table(QUEUES), &[], None, 1).unwrap().remove(0);
     assert!(row.1.len() < 400, "the row has {} bytes", row.1.len());
     assert_eq!(rig.restart().pull("s", 1)[0]["deliveries"], 513);
 }

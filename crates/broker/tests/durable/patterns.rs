@@ -27,7 +27,7 @@ fn watch(rig: &Rig, pattern: &str) -> Session {
 }
 
 fn journal_rows(rig: &Rig) -> usize {
-    rig.store.partitions()[0].scan(Table(10), &[], None, 10_000).expect("rows").len()
+    rig.store.contents().scan(Table(10), &[], None, 10_000).expect("rows").len()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
 use tidings_store::{
-    Entry, Fault, Health, Holdings, Identity, MemoryStore, Page, Partition, Retentions, Row, Sieve,
+    Contents, Entry, Fault, Health, Holdings, Identity, MemoryStore, Page, Retentions, Row, Sieve,
     Store, Table, Writer,
 };
 
@@ -28,8 +28,8 @@ impl Troubled {
         (Rig::on(Arc::new(store.clone()), Arc::default()), store.trouble)
     }
 
-    fn inner(&self) -> Arc<dyn Partition> {
-        self.store.partitions().remove(0)
+    fn inner(&self) -> Arc<dyn Contents> {
+        self.store.contents()
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -42,8 +42,8 @@ impl Store for Troubled {
         self.store.identity()
     }
 
-    fn partitions(&self) -> Vec<Arc<dyn Partition>> {
-        vec![Arc::new(self.clone())]
+    fn contents(&self) -> Arc<dyn Contents> {
+        Arc::new(self.clone())
     }
 
     fn backup(&self, archive: &mut dyn std::io::Write) -> Result<(), Fault> {
@@ -51,7 +51,7 @@ impl Store for Troubled {
     }
 }
 
-impl Partition for Troubled {
+impl Contents for Troubled {
     fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault> {
         self.inner().claim()
     }

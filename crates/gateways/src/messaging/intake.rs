@@ -179,14 +179,20 @@ impl Intake {
         Ok(staged.map(|ticket| link.wait_for(ticket, body.len())).map_err(Problem::from))
     }
 
-    /// Stages what it has, and gives whether any subscription wants any of that.
-    pub fn stage(&mut self, link: &mut Link) -> Result<bool, End> {
+    /// Stages what it has.
+    #[inline]
+    pub fn stage(&mut self, link: &mut Link) -> Result<(), End> {
+        self.stage_minding(link, false).map(drop)
+    }
+
+    /// The same, and with `minds_silence` gives whether any subscription wants any of that.
+    pub fn stage_minding(&mut self, link: &mut Link, minds_silence: bool) -> Result<bool, End> {
         let (batch, notes) = (std::mem::take(&mut self.batch), self.notes.take());
         let (bytes, marks) = (std::mem::take(&mut self.answers), std::mem::take(&mut self.marks));
         let staged_bytes = batch.records().len();
         (self.expected_bytes, self.kind) = (0, None);
         let (is_wanted, ticket) = if !batch.is_empty() {
-            sized_work(staged_bytes, || link.broker.publish_noting(batch, notes))?
+            sized_work(staged_bytes, || link.broker.publish_noting(batch, notes, minds_silence))?
         } else if !notes.is_empty() {
             (false, link.broker.note(notes)?)
         } else if !bytes.is_empty() || marks > 0 {

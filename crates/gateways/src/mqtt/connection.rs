@@ -338,7 +338,7 @@ fn settle(link: &mut Link, intake: &mut Intake, turn: &mut Turn) -> Result<(), E
     link.wait_for(ticket, 0);
     intake.notes = turn.notes.take();
     intake.answers.append(&mut turn.answers);
-    intake.stage(link).map(drop)
+    intake.stage(link)
 }
 
 impl Protocol for Mqtt {

@@ -103,7 +103,7 @@ impl Nats {
         };
         intake.stage(link)?;
         let outcome = intake.push(link, builder.finish(), publish.body)?;
-        if intake.has_events() && !intake.stage(link)? {
+        if intake.has_events() && !intake.stage_minding(link, true)? {
             self.answer(link, intake, &Event::new(&inbox, &[]), NO_RESPONDERS);
         }
         Ok(outcome)

@@ -55,7 +55,7 @@ fn settle(link: &mut Link, intake: &mut Intake, turn: &mut Turn) -> Result<(), E
     intake.stage(link)?;
     turn.verdicts.stage(link)?;
     intake.answers.append(&mut turn.answers);
-    intake.stage(link).map(drop)
+    intake.stage(link)
 }
 
 impl Stomp {

@@ -193,7 +193,7 @@ impl Stomp {
                             link.broker.acknowledge_as(name, &some, Some(batch), false)?.ticket,
                         )
                     }
-                    None => Ok(link.broker.publish_noting(batch, Notes::default())?.1),
+                    None => Ok(link.broker.publish_noting(batch, Notes::default(), false)?.1),
                 }
             });
             link.wait_for(staged?, bytes);

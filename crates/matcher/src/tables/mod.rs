@@ -93,6 +93,7 @@ pub(crate) enum Edit {
     SetWord { field: u32, word: usize, text: Box<str>, is_prefix: bool },
     AcquireTopic(Reach, Needs),
     ReleaseTopic(u32, Needs),
+    CountTaker { topic: u32, step: i32 },
     Place { topic: u32, routes: Box<[Key]>, program: Vec<Op> },
     Unplace { topic: u32, routes: Box<[Key]>, term: u32 },
     Join { term: u32, member: u64 },
@@ -173,6 +174,7 @@ impl Tables {
                 self.topics_version = next_version();
                 self.topics.release(*topic, *needs);
             }
+            Edit::CountTaker { topic, step } => self.topics.count_taker(*topic, *step),
             Edit::Place { topic, routes, program } => {
                 self.revise(*topic, routes, edited, Bucket::place, |old| old.with(program));
             }

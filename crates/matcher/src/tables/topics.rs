@@ -69,6 +69,8 @@ struct Branch {
     users: u32,
     /// How many of its children are for a publisher.
     publishers: u32,
+    /// Of the index's [takers](crate::Index::with_takers), how many are on this pattern, and how many on it or past it.
+    takers: (u32, u32),
     group: Group,
 }
 
@@ -232,6 +234,30 @@ impl Topics {
         self.follow(topic, &mut found);
         let mut branches = found.iter().map(|at| &self.branches[*at as usize]);
         branches.any(|branch| branch.publishers > 0 || !branch.group.bucket.is_empty())
+    }
+
+    /// Counts a taker into the pattern of a group, or out of it.
+    pub fn count_taker(&mut self, mut at: u32, step: i32) {
+        if self.branches[at as usize].label.contains('/') {
+            at = self.branches[at as usize].parent;
+        }
+        let (own, _) = &mut self.branches[at as usize].takers;
+        *own = own.wrapping_add_signed(step);
+        loop {
+            let Branch { parent, takers: (_, all), .. } = &mut self.branches[at as usize];
+            *all = all.wrapping_add_signed(step);
+            if std::mem::replace(&mut at, *parent) == ROOT {
+                return;
+            }
+        }
+    }
+
+    /// Whether any taker's pattern matches the topic, or with `or_below` may match one that starts with its levels.
+    pub fn has_takers(&self, topic: Option<&str>, or_below: bool) -> bool {
+        let mut found = vec![ROOT];
+        topic.inspect(|it| self.follow(it, &mut found));
+        let mut counts = found.iter().map(|at| self.branches[*at as usize].takers);
+        counts.any(|(own, all)| if or_below { all > 0 } else { own > 0 })
     }
 
     /// Sets `found` to the branches whose patterns match, following all of them at once.

@@ -90,6 +90,7 @@ pub(crate) struct Catalog {
     /// Made to one copy of the tables, and not yet to the other.
     edits: Vec<Edit>,
     pub journal: Option<journal::Journal>,
+    pub is_taker: Option<fn(u64) -> bool>,
 }
 
 impl Catalog {
@@ -147,6 +148,7 @@ impl<'a> Editor<'a> {
                 filter,
             });
         }
+        self.count_taker(term, member, true);
         self.edit(Edit::Join { term, member });
         TermId(term)
     }
@@ -159,6 +161,7 @@ impl<'a> Editor<'a> {
         {
             lines.push(Turnover::Left { term: TermId(term), member });
         }
+        self.count_taker(term, member, false);
         self.edit(Edit::Leave { term, member });
         if !had_members || self.tables.members.has_any(term) {
             return;
@@ -174,6 +177,15 @@ impl<'a> Editor<'a> {
         self.unplace(topic, term, ticket.routes);
         self.edit(Edit::ReleaseTopic(topic, needs));
         self.release_program(&program);
+    }
+
+    fn count_taker(&mut self, term: u32, member: u64, joins: bool) {
+        if self.catalog.is_taker.is_some_and(|is_taker| is_taker(member))
+            && self.tables.members.has(term, member) != joins
+        {
+            let topic = self.catalog.tickets[term as usize].topic();
+            self.edit(Edit::CountTaker { topic, step: if joins { 1 } else { -1 } });
+        }
     }
 
     fn find(&self, reach: &Reach, program: &[Op], hash: u32) -> Option<u32> {

@@ -34,10 +34,15 @@ struct Twins {
     next_member: u64,
 }
 
+fn is_taker(member: u64) -> bool {
+    member.is_multiple_of(16)
+}
+
 impl Default for Twins {
     fn default() -> Self {
         let (states, scratch, plain, next_member): (Arc<Values>, _, _, _) = Default::default();
-        Self { index: Index::with_states(states.clone()), states, scratch, plain, next_member }
+        let index = Index::with_states(states.clone()).with_takers(is_taker);
+        Self { index, states, scratch, plain, next_member }
     }
 }
 
@@ -106,7 +111,17 @@ impl Twins {
             count += usize::from(expected);
         }
         assert_eq!(found.len(), count, "seed {seed}: a match came twice, or for a removed member");
+        self.check_takers(event.topic, seed);
         count
+    }
+
+    fn check_takers(&self, topic: &str, seed: u64) {
+        let snapshot = self.index.snapshot();
+        let is_taken = self.plain.iter().any(|it| is_taker(it.member) && it.pattern.matches(topic));
+        assert_eq!(snapshot.has_takers_on(topic), is_taken, "seed {seed}: {topic}");
+        for end in topic.match_indices('/').map(|it| it.0).chain([0, topic.len()]) {
+            assert!(!is_taken || snapshot.has_takers_under(&topic[..end]), "seed {seed}: {topic}");
+        }
     }
 
     fn remove_all(mut self) {
@@ -114,6 +129,7 @@ impl Twins {
             self.replace(&[0, 1, 2], []);
         }
         assert!(self.index.is_empty(), "removing everything left something behind");
+        assert!(!self.index.snapshot().has_takers_under(""));
     }
 }
 

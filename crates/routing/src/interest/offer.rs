@@ -25,7 +25,7 @@ fn below(prefix: &str) -> Option<TopicPattern> {
 
 impl Offer {
     /// If it is too large it loses its filters, and if that is not enough, it is for anything.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let with = |has_filters: bool| {
             let text = |(topic, filter): &(TopicPattern, Expr)| {
                 let has_filter = has_filters && *filter != Expr::everything();

@@ -79,7 +79,7 @@ fn look_at(disk: Arc<dyn Disk>, depth: Depth) -> Result<Engine, Fault> {
 fn count_rows(engine: &Engine, table: Table) -> Result<u64, Fault> {
     let (mut count, mut from) = (0, Vec::new());
     loop {
-        let rows = match crate::Partition::scan(engine, table, &from, None, usize::MAX) {
+        let rows = match crate::Contents::scan(engine, table, &from, None, usize::MAX) {
             Err(Fault::Damaged(_)) => return Ok(count),
             rows => rows?,
         };

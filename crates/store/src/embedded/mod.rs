@@ -1,4 +1,4 @@
-//! The embedded store: one partition in one folder. `docs/storage.md` has its format and its rules.
+//! The embedded store: all in one folder. `docs/storage.md` has its format and its rules.
 //!
 //! `tail` commits, `read` reads, and `tables` has the rows. `recover` starts them from the folder,
 //! and `maintain` does the rest beside them: `retention`, `reclaim` and checkpoints.
@@ -33,7 +33,7 @@ pub use options::Options;
 pub use restore::{restore, restore_on};
 
 use crate::{
-    Damage, Disk, DiskLock, Entry, Fault, Health, Heritage, Holdings, Identity, Page, Partition,
+    Contents, Damage, Disk, DiskLock, Entry, Fault, Health, Heritage, Holdings, Identity, Page,
     Retentions, Row, Sieve, Store, SystemDisk, Table, Writer,
 };
 use folder::Folder;
@@ -48,7 +48,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 /// Later damage is not listed, though it is still never served.
 const DAMAGE_REPORTS_MAX: usize = 1000;
 
-/// Clones share it. The folder is free again once they, its partition and its writers are dropped.
+/// Clones share it. The folder is free again once they, its contents and its writers are dropped.
 #[derive(Debug, Clone)]
 pub struct EmbeddedStore(Arc<Engine>);
 
@@ -123,8 +123,8 @@ impl Store for EmbeddedStore {
         self.0.identity
     }
 
-    fn partitions(&self) -> Vec<Arc<dyn Partition>> {
-        vec![self.0.clone()]
+    fn contents(&self) -> Arc<dyn Contents> {
+        self.0.clone()
     }
 
     fn backup(&self, archive: &mut dyn std::io::Write) -> Result<(), Fault> {
@@ -195,7 +195,7 @@ impl fmt::Debug for Engine {
     }
 }
 
-impl Partition for Engine {
+impl Contents for Engine {
     fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault> {
         Ok(Box::new(self.claim_tail()))
     }

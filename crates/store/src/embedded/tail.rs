@@ -283,8 +283,8 @@ impl EmbeddedWriter {
 }
 
 impl Writer for EmbeddedWriter {
-    fn epoch(&self) -> (u32, u64) {
-        (0, self.epoch)
+    fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     fn end(&self) -> End {

@@ -5,7 +5,7 @@ use super::pool::{PATIENCE, Pool};
 use crate::Fault;
 
 #[derive(Debug)]
-pub struct Lease(pub(super) Pool);
+pub struct WritersLease(pub(super) Pool);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holder {
@@ -15,7 +15,7 @@ pub struct Holder {
     pub address: Option<String>,
 }
 
-impl Lease {
+impl WritersLease {
     pub fn look(&self) -> Result<Holder, Fault> {
         let rows = self.0.once(PATIENCE, "SELECT term, beat, address FROM tidings.lease", &[])?;
         let row = rows

@@ -1,22 +1,23 @@
-//! The store on PostgreSQL: one partition, which any number of nodes read and one writes.
-//! `docs/storage.md` has its tables.
+//! The store on PostgreSQL: any number of nodes read it, and one commits. `docs/storage.md` has its tables.
 //!
-//! Its events can be spread over further databases, the *shelves*. Those are written first, and the commit
-//! in the main one then makes them count.
+//! The log's partitions lie in the main database and in any further ones, the *shelves*. A deposit is written
+//! first, and a commit in the main database then makes it count.
 
+mod append;
 mod lease;
 mod pool;
 mod read;
 mod retention;
 mod rows;
 mod schema;
+mod segment;
 mod write;
 
-pub use lease::{Holder, Lease};
+pub use lease::{Holder, WritersLease};
 
 use crate::{
-    ChannelId, Copied, EmbeddedStore, End, Entry, Fault, Health, Heritage, Holdings, Identity,
-    Page, Partition, Retentions, Row, Sieve, Store, Table, Writer,
+    ChannelId, Contents, Copied, EmbeddedStore, End, Entry, Fault, Health, Heritage, Holdings,
+    Identity, Page, Partitions, Retentions, Row, Sieve, Store, Table, Writer,
 };
 use parking_lot::{Mutex, RwLock};
 use pool::{Pool, Session, fault_of, wait};
@@ -28,13 +29,16 @@ use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tidings_database::Database;
 
+/// No span or segment is written to for longer.
+const SPAN_AGE: Duration = Duration::from_hours(24);
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     main: Database,
     shelves: BTreeMap<String, Database>,
-    /// A partition of the log is closed once it has so much, or a 64th of the whole log if that is more.
+    /// A span or a segment is closed once it has so much, or a 64th of its whole log or channel if that is more.
     pub span_bytes: u64,
-    /// How long events stay in their partition once they have gone, for readers that don't know that yet.
+    /// How long events stay in their table once they have gone, for readers that don't know that yet.
     pub grace: Duration,
 }
 
@@ -72,7 +76,8 @@ struct Engine {
     known: retention::Known,
     chores: Mutex<retention::Chores>,
     cache: Mutex<read::Cache>,
-    /// The partition that its writer fills.
+    gate: Mutex<segment::Gate>,
+    /// The one that its writer fills.
     open_span: AtomicI32,
     used_bytes: AtomicU64,
 }
@@ -84,7 +89,7 @@ impl Engine {
             .iter()
             .map(|(name, it)| (name.clone(), Pool::new(it.clone())))
             .collect();
-        let (places, known, chores, cache, open_span, used_bytes) = Default::default();
+        let (places, known, chores, cache, gate, open_span, used_bytes) = Default::default();
         let engine = Self {
             settings: settings.clone(),
             identity,
@@ -94,14 +99,30 @@ impl Engine {
             known,
             chores,
             cache,
+            gate,
             open_span,
             used_bytes,
         };
         engine.read_holdings().map(|()| Arc::new(engine))
     }
 
-    fn shelf(&self, name: &str) -> Result<&Pool, Fault> {
-        self.shelves.get(name).ok_or_else(|| {
+    fn databases(&self) -> impl Iterator<Item = &Pool> {
+        [&self.pool].into_iter().chain(self.shelves.values())
+    }
+
+    /// The shelf that the channel's events now go to.
+    fn place_of(&self, channel: ChannelId) -> Option<String> {
+        self.places.read().get(&channel).filter(|it| self.shelves.contains_key(*it)).cloned()
+    }
+
+    /// For a span or a segment, of a whole that has so many bytes.
+    fn room(&self, whole_bytes: u64) -> u64 {
+        self.settings.span_bytes.max(whole_bytes / 64)
+    }
+
+    /// The main one has no name.
+    fn database(&self, name: &str) -> Result<&Pool, Fault> {
+        name.is_empty().then_some(&self.pool).or(self.shelves.get(name)).ok_or_else(|| {
             Fault::Refused(format!(
                 "some events are on the database `{name}`; give its URL with --database {name}=URL"
             ))
@@ -124,7 +145,7 @@ impl PostgresStore {
             .pool
             .query("SELECT DISTINCT shelf FROM tidings.tallies WHERE shelf <> ''", &[])?
         {
-            engine.shelf(row.get(0))?;
+            engine.database(row.get(0))?;
         }
         Ok(Self(engine))
     }
@@ -159,8 +180,8 @@ impl PostgresStore {
         Engine::new(settings, *identity, Pool::new(settings.main.clone())).map(Self)
     }
 
-    pub fn lease(&self) -> Lease {
-        Lease(Pool::new(self.0.settings.main.clone()))
+    pub fn lease(&self) -> WritersLease {
+        WritersLease(Pool::new(self.0.settings.main.clone()))
     }
 
     /// The epoch of the last writer, and the end of its last commit.
@@ -198,8 +219,8 @@ impl Store for PostgresStore {
         self.0.identity
     }
 
-    fn partitions(&self) -> Vec<Arc<dyn Partition>> {
-        vec![self.0.clone()]
+    fn contents(&self) -> Arc<dyn Contents> {
+        self.0.clone()
     }
 
     /// An archive is of a folder, so this makes one for the moment.
@@ -221,9 +242,13 @@ impl Store for PostgresStore {
     fn has_database(&self, name: &str) -> bool {
         self.0.shelves.contains_key(name)
     }
+
+    fn partitions(&self) -> Option<Arc<dyn Partitions>> {
+        Some(self.0.clone())
+    }
 }
 
-impl Partition for Engine {
+impl Contents for Engine {
     fn claim(self: Arc<Self>) -> Result<Box<dyn Writer>, Fault> {
         write::claim(self)
     }

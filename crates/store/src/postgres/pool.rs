@@ -4,7 +4,8 @@
 use crate::Fault;
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use tidings_database::tokio_postgres::types::ToSql;
 use tidings_database::tokio_postgres::{self, Row, Statement};
@@ -16,7 +17,10 @@ const CONNECTIONS_MAX: usize = 8;
 const CONNECTING_MAX: Duration = Duration::from_secs(10);
 /// For a statement that is small.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+/// What a statement may take beyond that, for each of its bytes.
+pub(super) const TIME_PER_BYTE: Duration = Duration::from_nanos(500);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
+const RETURN_LOOK_EVERY: Duration = Duration::from_millis(200);
 const SETTINGS: &str = "SET lock_timeout = '2s'; SET client_connection_check_interval = '1s'; SET jit = off;
     SET default_transaction_isolation = 'read committed'; SET idle_in_transaction_session_timeout = '1min';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
@@ -44,7 +48,7 @@ pub(super) fn fault_of(error: &tokio_postgres::Error) -> Fault {
     let cause = describe(error);
     match error.code().map(|it| it.code()) {
         Some("53100") => Fault::Full(format!("the database says: {cause}")),
-        // A connection that fails or is ended, a standby, a lock that is held, and a partition that has just gone.
+        // A connection that fails or is ended, a standby, a lock that is held, and a table that has just gone.
         Some(code)
             if !code.starts_with("08")
                 && !code.starts_with("57")
@@ -104,6 +108,7 @@ pub(super) struct Pool {
     permits: Semaphore,
     /// Its one session is in a transaction, which no other could go on with.
     is_pinned: bool,
+    is_away: Arc<AtomicBool>,
 }
 
 impl Pool {
@@ -113,11 +118,30 @@ impl Pool {
             idle: Mutex::default(),
             permits: Semaphore::new(CONNECTIONS_MAX),
             is_pinned: false,
+            is_away: Arc::default(),
         }
     }
 
     pub fn pinned(database: Database, session: Session) -> Self {
-        Self { database, idle: vec![session].into(), permits: Semaphore::new(1), is_pinned: true }
+        let (idle, permits) = (vec![session].into(), Semaphore::new(1));
+        Self { idle, permits, is_pinned: true, ..Self::new(database) }
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.is_away.load(Relaxed)
+    }
+
+    /// Has it count as away until it takes a connection again, for those who would rather not wait for it each time.
+    pub fn await_return(&self) {
+        let (database, is_away) = (self.database.clone(), Arc::downgrade(&self.is_away));
+        if !self.is_away.swap(true, Relaxed) {
+            RUNTIME.spawn(async move {
+                while is_away.strong_count() > 0 && Session::open(&database).await.is_err() {
+                    tokio::time::sleep(RETURN_LOOK_EVERY).await;
+                }
+                is_away.upgrade().inspect(|it| it.store(false, Relaxed));
+            });
+        }
     }
 
     /// One attempt, which sends nothing if the first fault comes.

@@ -1,7 +1,8 @@
 //! Reading the log.
 
+use super::segment::Segment;
 use super::{Engine, signed};
-use crate::{ChannelId, Damage, Entry, Fault, Page, Partition, unpack};
+use crate::{ChannelId, Contents, Damage, Entry, Fault, Page, unpack};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -77,7 +78,7 @@ impl Engine {
         most: i32,
         bytes: Option<usize>,
     ) -> Result<Vec<Stretch>, Fault> {
-        const SQL: &str = "SELECT first, ends, arrival, events, bytes, epoch, span, shelf, data FROM tidings.read($1, $2, $3, $4, $5, $6)";
+        const SQL: &str = "SELECT first, ends, arrival, events, bytes, data, shelf, segment, number FROM tidings.read($1, $2, $3, $4, $5, $6)";
         let (channel, room) =
             (channel.map(|it| i64::from(it.0)), bytes.map_or(i64::MAX, |it| signed(it as u64)));
         let rows = self.pool.query(
@@ -91,42 +92,28 @@ impl Engine {
                 &bytes.is_some(),
             ],
         )?;
-        let shelved = if bytes.is_some() { self.fetch(&rows)? } else { BTreeMap::new() };
+        let named = rows.iter().map(|it| (it.get(6), it.get::<_, &str>(7), it.get(8)));
+        let payloads = self.payloads(named.filter(|it| bytes.is_some() && !it.1.is_empty()))?;
         let stretch = |row: &Row| {
             let [first, ends, arrival_us, events, bytes] =
                 [0, 1, 2, 3, 4].map(|at| row.get::<_, i64>(at));
-            let data =
-                row.get::<_, Option<&[u8]>>(8).or_else(|| shelved.get(&ends).map(|it| it.get(1)));
-            let entries = data.and_then(|it| unpack(it, self.identity.incarnation));
+            let incarnation = self.identity.incarnation;
+            let deposited = || {
+                let (name, place) = (row.get::<_, &str>(7), (first as u64, arrival_us));
+                let (payload, segment) =
+                    (payloads.get(&(name, row.get(8)))?, Segment::named(name)?);
+                segment.lease.entries(payload.get(1), incarnation, place)
+            };
+            let entries = row.get::<_, Option<&[u8]>>(5).and_then(|it| unpack(it, incarnation));
             Stretch {
                 sequences: first as u64..ends as u64,
                 arrival_us,
                 events: events as u64,
                 bytes: bytes as u64,
-                entries,
+                entries: entries.or_else(deposited),
             }
         };
         Ok(rows.iter().map(stretch).collect())
-    }
-
-    /// By their ends, what the shelves have for some rows of one partition.
-    fn fetch(&self, rows: &[Row]) -> Result<BTreeMap<i64, Row>, Fault> {
-        let (mut wanted, mut found) =
-            (BTreeMap::<(&str, i32), (Vec<i64>, Vec<i64>)>::new(), BTreeMap::new());
-        for row in rows.iter().filter(|it| !it.get::<_, &str>(7).is_empty()) {
-            wanted
-                .entry((row.get(7), row.get(6)))
-                .or_default()
-                .extend([(row.get::<_, i64>(1), row.get::<_, i64>(5))]);
-        }
-        for ((name, span), (ends, epochs)) in wanted {
-            let rows = self.shelf(name)?.query(
-                "SELECT ends, data FROM tidings.fetch($1, $2, $3)",
-                &[&span, &ends, &epochs],
-            )?;
-            found.extend(rows.into_iter().map(|it| (it.get(0), it)));
-        }
-        Ok(found)
     }
 
     /// Tells the entries that have not gone.

@@ -1,12 +1,16 @@
-//! What each channel holds, moving its floor, and dropping the partitions that are below all floors.
+//! What each channel holds, moving its floor, and dropping the spans that are below all floors.
 
 use super::pool::PATIENCE;
+use super::segment::Segment;
 use super::{Engine, signed};
-use crate::{ChannelId, Entry, Fault, Holding, Holdings, Partition, Retention, Retentions};
+use crate::{ChannelId, Contents, Fault, Holding, Holdings, Retention, Retentions};
 use parking_lot::Mutex;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::time::{Duration, Instant};
 
 /// How old a reader lets its holdings get.
@@ -19,20 +23,23 @@ pub(super) struct Known {
     pub holdings: Mutex<Arc<Holdings>>,
     /// Held from sending a commit until the holdings have it.
     pub committing: Mutex<()>,
-    pub is_writer: AtomicBool,
+    /// That of its writer. It is 0 if it has none, or that one is fenced.
+    pub epoch: AtomicU32,
     /// When they were read. For a writer, `None` if they must be again.
     read_at: Mutex<Option<Instant>>,
 }
 
 impl Known {
-    pub fn add(&self, entries: &[Arc<Entry>]) {
+    pub fn is_writer(&self) -> bool {
+        self.epoch.load(SeqCst) > 0
+    }
+
+    /// Each is a channel, and its new events and their bytes.
+    pub fn add(&self, more: impl Iterator<Item = (ChannelId, u64, u64)>) {
         let holdings = &mut *self.holdings.lock();
-        for entry in entries {
-            let held = Arc::make_mut(holdings).entry(entry.terms.channel).or_default();
-            (held.events, held.bytes) = (
-                held.events + entry.batch.len() as u64,
-                held.bytes + entry.batch.records().len() as u64,
-            );
+        for (channel, events, bytes) in more {
+            let held = Arc::make_mut(holdings).entry(channel).or_default();
+            (held.events, held.bytes) = (held.events + events, held.bytes + bytes);
         }
     }
 }
@@ -43,6 +50,7 @@ pub(super) struct Chores {
     oldest_us: HashMap<ChannelId, i64>,
     /// The holdings of a while ago, which every reader has had by the time that they are used.
     earlier: Option<(Instant, Arc<Holdings>)>,
+    unnamed: HashSet<Segment>,
 }
 
 impl Engine {
@@ -70,14 +78,14 @@ impl Engine {
             .known
             .read_at
             .lock()
-            .is_some_and(|it| self.known.is_writer.load(Relaxed) || it.elapsed() < age_max);
+            .is_some_and(|it| self.known.is_writer() || it.elapsed() < age_max);
         if is_fresh { Ok(()) } else { self.read_holdings() }
     }
 
     pub(super) fn keep(&self, now_us: i64, retentions: &Retentions) -> Result<(), Fault> {
         let chores = &mut *self.chores.lock();
         self.refresh_holdings(FRESH)?;
-        let is_writer = self.known.is_writer.load(Relaxed);
+        let is_writer = self.known.is_writer();
         for (channel, held) in self.holdings().iter().filter(|it| is_writer && it.1.events > 0) {
             let retention = retentions.by_channel.get(channel).unwrap_or(&retentions.otherwise);
             let from_us =
@@ -91,7 +99,10 @@ impl Engine {
         }
         if chores.earlier.as_ref().is_none_or(|it| it.0.elapsed() >= self.settings.grace) {
             let earlier = chores.earlier.replace((Instant::now(), self.holdings()));
-            earlier.filter(|_| is_writer).map_or(Ok(()), |it| self.reclaim(&it.1))?;
+            if let Some((_, floors)) = earlier.filter(|_| is_writer) {
+                self.reclaim(&floors)?;
+                self.drop_segments(&mut chores.unnamed)?;
+            }
             const SIZE: &str = "SELECT coalesce(sum(pg_total_relation_size(oid)), 0)::bigint FROM pg_class WHERE relnamespace = 'tidings'::regnamespace AND relkind = 'r'";
             self.used_bytes.store(
                 self.pool.query(SIZE, &[])?.first().map_or(0, |it| it.get::<_, i64>(0) as u64),
@@ -205,15 +216,6 @@ impl Engine {
             .first()
             .is_some_and(|it| it.get(0))
         {}
-        for (name, shelf) in &self.shelves {
-            let needed: Vec<i32> = self
-                .pool
-                .query("SELECT DISTINCT span FROM tidings.tallies WHERE shelf = $1", &[name])?
-                .iter()
-                .map(|it| it.get(0))
-                .collect();
-            shelf.once(RECLAIMING_MAX, "SELECT tidings.clear($1, $2)", &[&needed, &open_span])?;
-        }
         Ok(())
     }
 }

@@ -26,6 +26,7 @@ CREATE TABLE tidings.rows (
     PRIMARY KEY (start, digest)
 ) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02);
 
+-- A row has its payload as `data`, or names a deposit by its `shelf`, `segment` and `number`.
 CREATE TABLE tidings.log (
     span integer NOT NULL,
     first bigint NOT NULL,
@@ -36,6 +37,8 @@ CREATE TABLE tidings.log (
     bytes bigint NOT NULL,
     epoch bigint NOT NULL,
     shelf text NOT NULL,
+    segment text NOT NULL,
+    number bigint NOT NULL,
     data bytea
 ) PARTITION BY LIST (span);
 ALTER TABLE tidings.log ALTER data SET STORAGE EXTERNAL;
@@ -50,9 +53,10 @@ CREATE TABLE tidings.tallies (
     span integer NOT NULL,
     channel bigint NOT NULL,
     shelf text NOT NULL,
+    segment text NOT NULL,
     bytes bigint NOT NULL,
     ends bigint NOT NULL,
-    PRIMARY KEY (span, channel, shelf)
+    PRIMARY KEY (span, channel, shelf, segment)
 ) WITH (fillfactor = 30);
 
 CREATE TABLE tidings.channels (
@@ -66,7 +70,8 @@ CREATE TABLE tidings.channels (
 -- A commit is one statement, so a writer that stalls holds no lock. It can be sent again if its answer is lost.
 CREATE FUNCTION tidings.commit(
     own_epoch bigint, number bigint, new_ends bigint, new_arrival bigint, own_span integer,
-    firsts bigint[], endings bigint[], channels bigint[], arrivals bigint[], counts bigint[], sizes bigint[], shelves text[], datas bytea[],
+    firsts bigint[], endings bigint[], channels bigint[], arrivals bigint[], counts bigint[], sizes bigint[],
+    shelves text[], segments text[], numbers bigint[], datas bytea[],
     kinds smallint[], starts bytea[], digests bytea[], rests bytea[], vals bytea[]
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
@@ -85,11 +90,11 @@ BEGIN
         END IF;
         -- In FROM, unnest would first copy all the data aside, and past work_mem to a file.
         EXECUTE format('INSERT INTO tidings.log_%s SELECT $1, unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
-            $2, unnest($9), nullif(unnest($10), '''')', own_span)
-            USING own_span, own_epoch, firsts, endings, channels, arrivals, counts, sizes, shelves, datas;
+            $2, unnest($9), unnest($10), unnest($11), nullif(unnest($12), '''')', own_span)
+            USING own_span, own_epoch, firsts, endings, channels, arrivals, counts, sizes, shelves, segments, numbers, datas;
         INSERT INTO tidings.tallies AS old
-            SELECT own_span, c, g, sum(f), max(b) FROM unnest(channels, shelves, sizes, endings) AS new(c, g, f, b) GROUP BY c, g
-            ON CONFLICT (span, channel, shelf) DO UPDATE SET bytes = old.bytes + excluded.bytes, ends = excluded.ends;
+            SELECT own_span, c, g, h, sum(f), max(b) FROM unnest(channels, shelves, segments, sizes, endings) AS new(c, g, h, f, b) GROUP BY c, g, h
+            ON CONFLICT (span, channel, shelf, segment) DO UPDATE SET bytes = old.bytes + excluded.bytes, ends = excluded.ends;
         INSERT INTO tidings.channels AS old
             SELECT c, sum(e), sum(f) FROM unnest(channels, counts, sizes) AS new(c, e, f) GROUP BY c
             ON CONFLICT (id) DO UPDATE SET events = old.events + excluded.events, bytes = old.bytes + excluded.bytes;
@@ -108,7 +113,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- The first rows that end after a sequence, of one channel or of all, from one partition. Those past `room` bytes are left out.
+-- The first rows that end after a sequence, of one channel or of all, from one span. Those past `room` bytes are left out.
 CREATE FUNCTION tidings.read(after bigint, until bigint, own_channel bigint, most integer, room bigint, has_data boolean)
 RETURNS SETOF tidings.log LANGUAGE plpgsql AS $$
 DECLARE
@@ -116,7 +121,7 @@ DECLARE
 BEGIN
     SELECT min(span) INTO own_span FROM tidings.tallies WHERE ends > after AND (own_channel IS NULL OR channel = own_channel);
     IF own_span IS NOT NULL THEN
-        RETURN QUERY EXECUTE format('SELECT span, first, ends, channel, arrival, events, bytes, epoch, shelf, CASE WHEN $6 THEN data END FROM (
+        RETURN QUERY EXECUTE format('SELECT span, first, ends, channel, arrival, events, bytes, epoch, shelf, segment, number, CASE WHEN $6 THEN data END FROM (
                 SELECT *, sum(bytes) OVER (ORDER BY ends) - bytes AS before FROM (
                     SELECT * FROM tidings.log_%s WHERE ends > $1 AND ($3 IS NULL OR channel = $3) ORDER BY ends LIMIT $4
                 ) AS near
@@ -141,7 +146,7 @@ BEGIN
     RETURN last;
 END $$;
 
--- Drops one partition whose events have all gone, or writes anew one that is mostly dead. Gives whether there was one.
+-- Drops one span whose events have all gone, or writes anew one that is mostly dead. Gives whether there was one.
 CREATE FUNCTION tidings.reclaim(ids bigint[], floors bigint[], open_span integer) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
 DECLARE
     own_span integer;
@@ -163,7 +168,7 @@ BEGIN
         EXECUTE format('DROP TABLE tidings.log_%s', own_span);
     ELSE
         EXECUTE format('CREATE TEMPORARY TABLE survivors ON COMMIT DROP AS
-                SELECT * FROM tidings.log_%1$s WHERE channel IN (SELECT channel FROM tidings.tallies WHERE span = %1$s);
+                SELECT * FROM tidings.log_%1$s WHERE (channel, segment) IN (SELECT channel, segment FROM tidings.tallies WHERE span = %1$s);
             TRUNCATE tidings.log_%1$s; INSERT INTO tidings.log_%1$s SELECT * FROM survivors', own_span);
     END IF;
     RETURN true;

@@ -6,8 +6,11 @@ use tidings_database::Database;
 use tidings_database::tokio_postgres::{Error, Transaction};
 
 /// A database's version is how many of these it has had.
-const MAIN: &[&str] = &[include_str!("schema-1.sql")];
-const SHELF: &[&str] = &[include_str!("shelf-1.sql")];
+const MAIN: &[&str] = &[concat!(include_str!("schema-1.sql"), include_str!("partitions-1.sql"))];
+const SHELF: &[&str] = &[concat!(
+    "CREATE TABLE tidings.shelf (incarnation bigint NOT NULL);",
+    include_str!("partitions-1.sql")
+)];
 const SERVER_MIN: i32 = 150_000;
 
 /// What is to become of a database.

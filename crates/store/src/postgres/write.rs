@@ -1,21 +1,23 @@
 //! The one writer. It numbers its commits and makes one at a time, so they are seen in order, and one
 //! whose answer is lost can be sent again.
 
-use super::pool::{PATIENCE, Values, wait};
+use super::append::{Holder, WRITERS};
+use super::pool::{PATIENCE, TIME_PER_BYTE, Values, wait};
 use super::rows::Changes;
-use super::{Engine, signed};
-use crate::{Edits, End, Entry, Fault, Writer, pack};
+use super::segment::Segment;
+use super::{Engine, SPAN_AGE, signed};
+use crate::{
+    Appender, Contents, Deposit, Edits, End, Entry, Fault, Lease, Load, Ordered, Partitions, Pin,
+    Writer,
+};
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-/// A row of the log has neighbouring entries of one channel, up to about so much.
-const ROW_BYTES: usize = 256 << 10;
-const SPAN_AGE_US: i64 = 86_400_000_000;
-/// What a commit may take beyond the usual, for each of its bytes and its rows.
-const TIME_PER_BYTE: Duration = Duration::from_nanos(500);
+/// What a commit may take beyond the usual, for each of its rows.
 const TIME_PER_ROW: Duration = Duration::from_micros(200);
-const COMMIT: &str = "SELECT tidings.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
+const COMMIT: &str = "SELECT tidings.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Span {
@@ -31,6 +33,7 @@ struct Scribe {
     commits: i64,
     end: End,
     span: Span,
+    holder: Holder,
     /// It has been replaced, or can't tell whether its last commit was made. Either way it writes no more.
     is_fenced: bool,
 }
@@ -50,93 +53,97 @@ pub(super) fn claim(engine: Arc<Engine>) -> Result<Box<dyn Writer>, Fault> {
         .map(|it| Span { id: it.get(0), arrival_us: it.get(1), bytes: it.get::<_, i64>(2) as u64 })
         .unwrap_or_default();
     engine.read_holdings()?;
-    engine.known.is_writer.store(true, Relaxed);
+    let lease = Lease { epoch: head.get::<_, i64>(0) as u32, turn: 0 };
+    engine.known.epoch.store(lease.epoch, SeqCst);
     engine.open_span.store(span.id, Relaxed);
     Ok(Box::new(Scribe {
         epoch: head.get(0),
         commits: head.get(1),
         end,
         span,
+        holder: Holder::new(Arc::clone(&engine), lease, vec![WRITERS]),
         is_fenced: false,
         engine,
     }))
 }
 
-/// Rows of the log, as the arrays that the database takes.
-#[derive(Debug, Default)]
-struct LogRows {
-    /// Each one's `first`, `ends`, `channel`, `arrival`, `events` and `bytes`.
-    numbers: [Vec<i64>; 6],
-    shelves: Vec<String>,
-    data: Vec<Vec<u8>>,
+/// Neighbouring entries of one channel.
+#[derive(Debug)]
+struct LogRow {
+    sequences: Range<u64>,
+    arrival_us: i64,
+    /// With no payload, if that is in a deposit.
+    load: Load,
+    deposit: Option<(Deposit, Pin)>,
 }
 
-impl LogRows {
-    fn of(engine: &Engine, entries: &[Arc<Entry>]) -> Self {
-        let (mut all, places, mut rest) = (Self::default(), engine.places.read(), entries);
-        while let Some(first) = rest.first() {
-            let (channel, mut bytes) = (first.terms.channel, 0);
-            let fits = |it: &&Arc<Entry>| {
-                let fits = it.terms.channel == channel && bytes < ROW_BYTES;
-                bytes += if fits { it.batch.records().len() } else { 0 };
-                fits
-            };
-            let own;
-            (own, rest) = rest.split_at(rest.iter().take_while(fits).count());
-            let (last, events) =
-                (&own[own.len() - 1], own.iter().map(|it| it.batch.len() as i64).sum());
-            let numbers = [
-                signed(first.sequence),
-                signed(last.end()),
-                channel.0.into(),
-                last.arrival_us,
-                events,
-                bytes as i64,
-            ];
-            all.numbers.iter_mut().zip(numbers).for_each(|(list, number)| list.push(number));
-            let mut data = Vec::with_capacity(bytes + 256);
-            pack(own.iter().map(|it| &**it), &mut data);
-            all.data.push(data);
-            all.shelves.push(
-                places
-                    .get(&channel)
-                    .filter(|it| engine.shelves.contains_key(*it))
-                    .cloned()
-                    .unwrap_or_default(),
-            );
+impl LogRow {
+    /// In the order of the log.
+    fn all(mut entries: &[Arc<Entry>], deposits: &[Ordered]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for next in deposits.iter().map(Some).chain([None]) {
+            let is_earlier = |it: &Arc<Entry>| next.is_none_or(|next| it.sequence < next.sequence);
+            let mut earlier = entries.split_off(..entries.partition_point(is_earlier));
+            all.extend(std::iter::from_fn(|| Self::take(earlier.as_mut()?)));
+            all.extend(next.map(Self::of_deposit));
         }
         all
+    }
+
+    fn take(entries: &mut &[Arc<Entry>]) -> Option<Self> {
+        let (channel, mut bytes) = (entries.first()?.terms.channel, 0);
+        let fits = |it: &&Arc<Entry>| {
+            bytes += it.batch.records().len();
+            it.terms.channel == channel && bytes - it.batch.records().len() < Load::BYTES
+        };
+        let own = entries.split_off(..entries.iter().take_while(fits).count())?;
+        let (first, last) = (own.first()?, own.last()?);
+        Some(Self {
+            sequences: first.sequence..last.end(),
+            arrival_us: last.arrival_us,
+            load: Load::of(channel, own.iter().map(|it| &**it)),
+            deposit: None,
+        })
+    }
+
+    fn of_deposit(Ordered { deposit, sequence, arrival_us, pin }: &Ordered) -> Self {
+        let Deposit { channel, events, bytes, .. } = *deposit;
+        Self {
+            sequences: *sequence..sequence + events,
+            arrival_us: *arrival_us,
+            load: Load { channel, events, bytes, payload: Vec::new() },
+            deposit: Some((deposit.clone(), pin.clone())),
+        }
     }
 }
 
 impl Scribe {
-    /// Writes to all the shelves at once, and takes from the rows what has gone there.
-    fn shelve(&self, rows: &mut LogRows, span: i32, patience: Duration) -> Result<(), Fault> {
-        let mut loads = Vec::new();
-        for (name, pool) in &self.engine.shelves {
-            let own = (0..rows.data.len()).filter(|at| rows.shelves[*at] == *name);
-            let (ends, data): (Vec<_>, Vec<_>) =
-                own.map(|at| (rows.numbers[1][at], std::mem::take(&mut rows.data[at]))).unzip();
-            if !ends.is_empty() {
-                loads.push(async move {
-                    let written = pool
-                        .repeat(
-                            patience,
-                            "SELECT tidings.shelve($1, $2, $3, $4)",
-                            &[&span, &self.epoch, &ends, &data],
-                        )
-                        .await;
-                    written
-                        .map(drop)
-                        .map_err(|fault| Fault::Unreachable(format!("`{name}`: {fault}")))
-                });
+    /// Deposits the rows whose channels are placed on other databases.
+    fn shelve(&mut self, rows: &mut [LogRow]) -> Result<(), Fault> {
+        let is_due =
+            |it: &&mut LogRow| it.deposit.is_none() && self.engine.is_placed(it.load.channel);
+        let mut due: Vec<_> = rows.iter_mut().filter(is_due).collect();
+        while !due.is_empty() {
+            let outcomes = self.holder.append(&Vec::from_iter(due.iter().map(|it| &it.load)));
+            for (row, deposit) in due.iter_mut().zip(outcomes) {
+                let deposit = deposit?;
+                match self.engine.gate.lock().admit(Segment::of(&deposit)) {
+                    Some(pin) => {
+                        (row.deposit, row.load.payload) = (Some((deposit, pin)), Vec::new())
+                    }
+                    None => self.holder.close_segment(deposit.channel),
+                }
             }
+            due.retain(|it| it.deposit.is_none());
         }
-        if loads.is_empty() {
-            Ok(())
-        } else {
-            wait(futures_util::future::try_join_all(loads)).map(drop)
-        }
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Fault {
+        self.is_fenced = true;
+        let epoch = &self.engine.known.epoch;
+        _ = epoch.compare_exchange(self.epoch as u32, 0, SeqCst, SeqCst);
+        Fault::Fenced
     }
 
     fn send(&mut self, patience: Duration, values: Values<'_>) -> Result<(), Fault> {
@@ -145,14 +152,14 @@ impl Scribe {
             Err(Fault::Unreachable(_)) => wait(pool.repeat(patience, COMMIT, values)),
             answered => Ok(answered?),
         };
-        self.is_fenced = !outcome.is_ok_and(|rows| rows.first().is_some_and(|it| it.get(0)));
-        if self.is_fenced { Err(Fault::Fenced) } else { Ok(()) }
+        let is_made = outcome.is_ok_and(|rows| rows.first().is_some_and(|it| it.get(0)));
+        if is_made { Ok(()) } else { Err(self.fence()) }
     }
 }
 
 impl Writer for Scribe {
-    fn epoch(&self) -> (u32, u64) {
-        (0, self.epoch as u64)
+    fn epoch(&self) -> u64 {
+        self.epoch as u64
     }
 
     fn end(&self) -> End {
@@ -160,35 +167,40 @@ impl Writer for Scribe {
     }
 
     fn commit(&mut self, entries: &[Arc<Entry>], edits: &Edits, end: End) -> Result<(), Fault> {
+        self.commit_with(entries, &[], edits, end)
+    }
+
+    fn commit_with(
+        &mut self,
+        entries: &[Arc<Entry>],
+        deposits: &[Ordered],
+        edits: &Edits,
+        end: End,
+    ) -> Result<(), Fault> {
         if self.is_fenced {
             return Err(Fault::Fenced);
         }
-        let engine = Arc::clone(&self.engine);
-        let (mut rows, Changes { kinds, keys: [starts, digests, rests], values }) =
-            (LogRows::of(&engine, entries), Changes::of(edits));
-        let (bytes, mut span) = (rows.numbers[5].iter().sum::<i64>() as u64, self.span);
-        let room = || {
-            engine
-                .settings
-                .span_bytes
-                .max(engine.known.holdings.lock().values().map(|it| it.bytes).sum::<u64>() / 64)
-        };
+        let (engine, mut rows) = (Arc::clone(&self.engine), LogRow::all(entries, deposits));
+        self.shelve(&mut rows).map_err(|it| if it == Fault::Fenced { self.fence() } else { it })?;
+        let Changes { kinds, keys: [starts, digests, rests], values } = Changes::of(edits);
+        let (bytes, mut span) = (rows.iter().map(|it| it.load.bytes).sum::<u64>(), self.span);
         if bytes > 0
             && (span.id == 0
-                || span.bytes >= room()
-                || end.arrival_us - span.arrival_us > SPAN_AGE_US)
+                || span.bytes >= engine.room(engine.holdings().values().map(|it| it.bytes).sum())
+                || end.arrival_us - span.arrival_us > SPAN_AGE.as_micros() as i64)
         {
             span = Span { id: span.id + 1, bytes: 0, arrival_us: end.arrival_us };
         }
         let patience = PATIENCE
             + TIME_PER_BYTE * (bytes as usize + edits.as_bytes().len()) as u32
             + TIME_PER_ROW * kinds.len() as u32;
-        self.shelve(&mut rows, span.id, patience)?;
-        let (
-            LogRows { numbers: [firsts, ends, channels, arrivals, events, sizes], shelves, data },
-            epoch,
-        ) = (&rows, self.epoch);
-        let _committing = engine.known.committing.lock();
+        let column =
+            |read: fn(&LogRow) -> u64| Vec::from_iter(rows.iter().map(|it| signed(read(it))));
+        let texts = |read: fn(&Deposit) -> String| {
+            let read = |it: &LogRow| it.deposit.as_ref().map(|it| read(&it.0)).unwrap_or_default();
+            Vec::from_iter(rows.iter().map(read))
+        };
+        let (epoch, _committing) = (self.epoch, engine.known.committing.lock());
         self.send(
             patience,
             &[
@@ -197,14 +209,16 @@ impl Writer for Scribe {
                 &signed(end.sequence),
                 &end.arrival_us,
                 &span.id,
-                firsts,
-                ends,
-                channels,
-                arrivals,
-                events,
-                sizes,
-                shelves,
-                data,
+                &column(|it| it.sequences.start),
+                &column(|it| it.sequences.end),
+                &column(|it| it.load.channel.0.into()),
+                &Vec::from_iter(rows.iter().map(|it| it.arrival_us)),
+                &column(|it| it.load.events),
+                &column(|it| it.load.bytes),
+                &texts(|it| it.database.clone()),
+                &texts(|it| Segment::of(it).name()),
+                &column(|it| it.deposit.as_ref().map_or(0, |it| it.0.number)),
+                &Vec::from_iter(rows.iter().map(|it| &it.load.payload[..])),
                 &kinds,
                 &starts,
                 &digests,
@@ -215,7 +229,7 @@ impl Writer for Scribe {
         (self.commits, self.end, self.span) =
             (self.commits + 1, end, Span { bytes: span.bytes + bytes, ..span });
         engine.open_span.store(span.id, Relaxed);
-        engine.known.add(entries);
+        engine.known.add(rows.iter().map(|it| (it.load.channel, it.load.events, it.load.bytes)));
         Ok(())
     }
 

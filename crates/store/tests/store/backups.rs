@@ -46,7 +46,7 @@ fn a_backup_is_of_one_moment_while_the_store_goes_on() {
     let mut busy = Busy(Open::new(&store), Vec::new());
     busy.0.edit(&edit("event-0002", Edit::Append(b" and more")));
     busy.0.maintain(&limits(&[(0, limit(60, 6000))]));
-    let state = |it: &Open| (it.events(), it.rows(), it.partition.holdings(), it.writer.end());
+    let state = |it: &Open| (it.events(), it.rows(), it.contents.holdings(), it.writer.end());
     let (before, logs) = (state(&busy.0), names_ending(&disk, ".log"));
     store.backup(&mut busy).unwrap();
     assert!(names_ending(&disk, ".log").iter().all(|name| !logs.contains(name)));
@@ -57,7 +57,7 @@ fn a_backup_is_of_one_moment_while_the_store_goes_on() {
 fn backups_agree_with_themselves_beside_a_writer_and_maintenance() {
     let store = open(&PretendDisk::new(0)).unwrap();
     let mut open = Open::new(&store);
-    let (partition, retentions) = (Arc::clone(&open.partition), limits(&[(0, limit(60, 3000))]));
+    let (contents, retentions) = (Arc::clone(&open.contents), limits(&[(0, limit(60, 3000))]));
     std::thread::scope(|scope| {
         let writing = scope.spawn(move || {
             for turn in 0..1500 {
@@ -76,12 +76,12 @@ fn backups_agree_with_themselves_beside_a_writer_and_maintenance() {
                 let count = copy.writer.end().sequence;
                 assert_eq!(copy.get("n").unwrap_or_default().len() as u64, count);
                 let floor =
-                    copy.partition.holdings().get(&ChannelId(0)).map_or(0, |it| it.kept_from);
+                    copy.contents.holdings().get(&ChannelId(0)).map_or(0, |it| it.kept_from);
                 assert!((0..count).filter(|at| at % 20 == 0 || *at >= floor).eq(copy.sequences()));
             }
         });
         while !backing_up.is_finished() {
-            partition.maintain(0, &retentions).unwrap();
+            contents.maintain(0, &retentions).unwrap();
             std::thread::yield_now();
         }
     });
@@ -113,7 +113,7 @@ fn a_stopped_folder_is_backed_up_unchanged_and_restored_with_a_new_identity() {
     let (Identity { incarnation, secret }, open) = (store.identity(), Open::new(&store));
     assert!(incarnation != identity.incarnation && secret != identity.secret);
     assert_eq!((open.events(), open.rows()), (events, rows));
-    let entry = open.partition.entry(0).unwrap().unwrap();
+    let entry = open.contents.entry(0).unwrap().unwrap();
     assert_eq!(entry.run.origin.position_prefix, position_prefix(incarnation));
 }
 

@@ -51,10 +51,10 @@ on_every_store!(
 fn a_new_store_is_empty(store: &dyn Store) {
     let store = Open::new(store);
     assert_eq!(store.writer.end(), End::default());
-    let page = store.partition.read(3..9, 100, &Sieve::default()).unwrap();
+    let page = store.contents.read(3..9, 100, &Sieve::default()).unwrap();
     assert_eq!((page.entries, page.next, page.damaged), (vec![], 9, vec![]));
-    assert_eq!((store.partition.entry(0), store.partition.seek(5)), (Ok(None), Ok(0)));
-    assert!(store.partition.holdings().is_empty() && store.rows().concat().is_empty());
+    assert_eq!((store.contents.entry(0), store.contents.seek(5)), (Ok(None), Ok(0)));
+    assert!(store.contents.holdings().is_empty() && store.rows().concat().is_empty());
 }
 
 fn a_later_writer_fences_the_earlier(store: &dyn Store) {
@@ -74,10 +74,10 @@ fn events_are_found_across_holes(store: &dyn Store) {
     store.now_us = 50;
     store.commit(0, batch_of("t", &["x", "y"]), &Edits::default()).unwrap();
     assert_eq!(store.sequences(), [0, far, far + 1]);
-    let partition = &store.partition;
-    assert_eq!((partition.entry(1), partition.entry(far + 2)), (Ok(None), Ok(None)));
-    assert_eq!(partition.entry(far + 1).unwrap().unwrap().batch.event(1).body, b"y");
-    assert_eq!([0, 1, 50, 51].map(|time| partition.seek(time).unwrap()), [0, far, far, far + 2]);
+    let contents = &store.contents;
+    assert_eq!((contents.entry(1), contents.entry(far + 2)), (Ok(None), Ok(None)));
+    assert_eq!(contents.entry(far + 1).unwrap().unwrap().batch.event(1).body, b"y");
+    assert_eq!([0, 1, 50, 51].map(|time| contents.seek(time).unwrap()), [0, far, far, far + 2]);
 }
 
 fn edits_apply_in_order(store: &dyn Store) {
@@ -94,7 +94,7 @@ fn edits_apply_in_order(store: &dyn Store) {
 }
 
 fn keys(store: &Open, from: &str, until: Option<&str>, most: usize) -> String {
-    let rows = store.partition.scan(Table(0), from.as_bytes(), until.map(str::as_bytes), most);
+    let rows = store.contents.scan(Table(0), from.as_bytes(), until.map(str::as_bytes), most);
     let keys: Vec<_> =
         rows.unwrap().iter().map(|(key, _)| key.escape_ascii().to_string()).collect();
     keys.join(" ")
@@ -148,7 +148,7 @@ fn age_drops_one_channel_and_not_another(store: &dyn Store) {
     assert_eq!(store.sequences(), [1, 2, 3, 4, 5]);
     let expected = Holding { events: 2, bytes: 18, kept_from: 1, dropped_until_us: Some(0) };
     assert_eq!((store.holding(1), store.holding(2).kept_from), (expected, 0));
-    assert_eq!(store.partition.entry(0), Ok(None));
+    assert_eq!(store.contents.entry(0), Ok(None));
 }
 
 fn size_drops_the_oldest_and_never_the_latest(store: &dyn Store) {
@@ -164,7 +164,7 @@ fn size_drops_the_oldest_and_never_the_latest(store: &dyn Store) {
 
 fn readers_see_entries_and_edits_together(store: &dyn Store) {
     let mut store = Open::new(store);
-    let partition = Arc::clone(&store.partition);
+    let contents = Arc::clone(&store.contents);
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
             for _ in 0..60 {
@@ -172,10 +172,9 @@ fn readers_see_entries_and_edits_together(store: &dyn Store) {
                 store.maintain(&limits(&[]));
             }
         });
-        let count = || partition.get(Table(0), b"n").unwrap().unwrap_or_default().len();
+        let count = || contents.get(Table(0), b"n").unwrap().unwrap_or_default().len();
         while !writing.is_finished() {
-            let (before, events) =
-                (count(), read(&*partition, ALL, 900, &Sieve::default()).0.len());
+            let (before, events) = (count(), read(&*contents, ALL, 900, &Sieve::default()).0.len());
             assert!((before..=count()).contains(&events));
         }
     });

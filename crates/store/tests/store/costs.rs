@@ -41,7 +41,7 @@ fn an_idle_store_is_small_and_does_no_io() {
     }
     assert_eq!(disk.counts(), before);
     assert!(disk.used_bytes() < 400 << 10);
-    assert!(store.partition.health().used_bytes.abs_diff(disk.used_bytes()) < 1000);
+    assert!(store.contents.health().used_bytes.abs_diff(disk.used_bytes()) < 1000);
 }
 
 #[test]
@@ -72,10 +72,10 @@ fn a_large_entry_is_read_a_frame_at_a_time_and_a_large_row_whole() {
     store.close();
     let store = Open::new(&open(&disk).unwrap());
     let before = disk.counts().read_bytes;
-    let entry = store.partition.entry(2000).unwrap().unwrap();
+    let entry = store.contents.entry(2000).unwrap().unwrap();
     assert!(disk.counts().read_bytes - before < 70_000);
     assert_eq!((entry.number, store.events().len()), (entry.sequence, 4000));
-    let rows = store.partition.scan(Table(0), b"", None, 9).unwrap();
+    let rows = store.contents.scan(Table(0), b"", None, 9).unwrap();
     assert!(rows == [(b"k".to_vec(), row.into_bytes())]);
 }
 
@@ -123,9 +123,9 @@ fn reads_skip_segments_by_topic_attribute_and_id() {
     for (sieve, turn) in
         [by_topic, by("colour", "red"), by("id", "mine"), by("id", "id-90")].iter().zip(1..)
     {
-        let (events, _) = read(&*store.partition, ALL, 4096, sieve);
+        let (events, _) = read(&*store.contents, ALL, 4096, sieve);
         assert!(events.iter().any(|event| event.sequence == 90));
-        assert_eq!(store.partition.health().segments_skipped, turn * (segments - 1), "{sieve:?}");
+        assert_eq!(store.contents.health().segments_skipped, turn * (segments - 1), "{sieve:?}");
     }
 }
 

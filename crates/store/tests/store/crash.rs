@@ -46,7 +46,7 @@ impl World {
         assert!(store.torn_tail().is_none_or(|torn| !torn.was_synced));
         let store = Open::new(&store);
         self.disk.has_power().then_some(())?;
-        assert!(store.writer.epoch().1 > self.epoch);
+        assert!(store.writer.epoch() > self.epoch);
         let end = store.writer.end();
         if let Some(landed) = self.doubtful.drain(..).find(|commit| commit.end == end) {
             landed.to(&mut *self.answered.writer).unwrap();
@@ -58,7 +58,7 @@ impl World {
     fn verify(&mut self, store: &Open) {
         assert_eq!(store.writer.end(), self.answered.writer.end());
         assert_eq!(store.rows(), self.answered.rows());
-        let holdings = store.partition.holdings();
+        let holdings = store.contents.holdings();
         for (channel, seen) in &self.floors {
             assert!(holdings[channel].kept_from >= seen.kept_from, "a floor went down");
         }
@@ -95,10 +95,10 @@ impl World {
             }
             let outcome = match self.generator.rng.u8(..40) {
                 0 => store.writer.close(),
-                1..10 => store.partition.maintain(self.generator.end.arrival_us, &retentions),
+                1..10 => store.contents.maintain(self.generator.end.arrival_us, &retentions),
                 _ => self.commit(store),
             };
-            self.floors = (*store.partition.holdings()).clone();
+            self.floors = (*store.contents.holdings()).clone();
             if !self.disk.has_power() {
                 return;
             }
@@ -117,7 +117,7 @@ impl World {
         if outcome.is_ok() {
             commit.to(&mut *self.answered.writer).unwrap();
             self.doubtful.clear();
-            self.epoch = store.writer.epoch().1;
+            self.epoch = store.writer.epoch();
         } else {
             self.doubtful.push(commit);
         }
@@ -170,8 +170,8 @@ fn the_power_is_cut_before_each_change_of_a_seal_a_checkpoint_and_a_rewrite() {
         world.floors.clear();
         let store = world.start().unwrap();
         world.disk.cut_power_after(seed / OUTCOMES);
-        let _ = store.partition.maintain(world.generator.end.arrival_us, &retentions);
-        world.floors = (*store.partition.holdings()).clone();
+        let _ = store.contents.maintain(world.generator.end.arrival_us, &retentions);
+        world.floors = (*store.contents.holdings()).clone();
         let is_done = world.disk.has_power();
         drop(store);
         world.disk.reboot();

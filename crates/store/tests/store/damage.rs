@@ -27,14 +27,14 @@ fn sample() -> Sample {
 impl Sample {
     /// Holds that each event is either served as it was or said to be lost, and counts the lost.
     fn lost(&self, store: &Open) -> usize {
-        let (events, damaged) = read(&*store.partition, 0..EVENTS as u64, 500, &Sieve::default());
+        let (events, damaged) = read(&*store.contents, 0..EVENTS as u64, 500, &Sieve::default());
         let is_lost = |event: &&Stored| damaged.iter().any(|lost| lost.contains(&event.sequence));
         assert!(
             events.iter().eq(self.events.iter().filter(|event| !is_lost(event))),
             "{damaged:?}"
         );
         for event in self.events.iter().filter(is_lost) {
-            assert_eq!(store.partition.entry(event.sequence), Ok(None));
+            assert_eq!(store.contents.entry(event.sequence), Ok(None));
         }
         EVENTS - events.len()
     }
@@ -168,7 +168,7 @@ fn a_tail_that_is_cut_behind_a_checkpoint_after_a_crash_is_damage() {
     disk.open(FIRST).unwrap().set_length(find(&disk, FIRST, "second")[0]).unwrap();
     for turn in 0..3 {
         let mut store = Open::on(&disk);
-        let (events, damaged) = read(&*store.partition, 0..3, 500, &Sieve::default());
+        let (events, damaged) = read(&*store.contents, 0..3, 500, &Sieve::default());
         assert_eq!((events.len(), damaged.len(), &damaged[0]), (1, 1, &(1..3)));
         assert_eq!((store.events().len(), store.get("k")), (1 + turn, Some("value".into())));
         assert!(store.publish(0, "more") >= 3);
@@ -267,7 +267,7 @@ fn garbage_after_a_sealed_segment_costs_no_event_even_if_the_writer_was_ahead() 
         files.get_mut(FIRST).unwrap().extend([9; 50]);
         files.retain(|name, _| has_manifests || !name.contains("manifest"));
         let store = Open::on(&disk_with(&files));
-        let (events, damaged) = read(&*store.partition, ALL, 100, &Sieve::default());
+        let (events, damaged) = read(&*store.contents, ALL, 100, &Sieve::default());
         assert_eq!((events.len(), damaged), (3, vec![]));
         assert!(points_at(&store.damage(), FIRST, files[FIRST].len() as u64 - 1));
     }
@@ -371,7 +371,7 @@ fn a_flipped_bit_in_the_tables_is_harmless_or_refused_and_then_salvaged() {
         let mut store = Open::on(&disk);
         assert_eq!(store.events(), events);
         store.publish(0, "more");
-        let Err(fault) = store.partition.get(Table(0), b"event-0000") else {
+        let Err(fault) = store.contents.get(Table(0), b"event-0000") else {
             assert_eq!(store.rows()[0], all, "{offset}");
             continue;
         };
@@ -459,7 +459,7 @@ fn a_key_that_is_damaged_while_the_store_is_open_is_not_taken_for_absent() {
     find(&disk, TABLES_FILE, "\0event-0010")
         .iter()
         .for_each(|&at| disk.flip(TABLES_FILE, at + 3, 1));
-    assert!(matches!(store.partition.get(Table(0), b"event-0010"), Err(Fault::Damaged(_))));
+    assert!(matches!(store.contents.get(Table(0), b"event-0010"), Err(Fault::Damaged(_))));
     assert!(store.damage()[0].bytes.is_some());
     store.maintain(&limits(&[]));
     assert_eq!(store.get("event-0299"), Some("row of event-0299".into()));

@@ -42,7 +42,7 @@ fn tables_are_read_during_a_failed_checkpoint_and_written_after_it() {
         } else {
             disk.fail_write_after(seed / 4)
         }
-        assert!(matches!(store.partition.maintain(store.now_us, &limits(&[])), Err(Fault::Io(_))));
+        assert!(matches!(store.contents.maintain(store.now_us, &limits(&[])), Err(Fault::Io(_))));
         store.edit(&edit("k", Edit::Append(b"c")));
         assert_eq!(store.get("k"), Some("abc".into()));
         store.close();
@@ -54,7 +54,7 @@ fn tables_are_read_during_a_failed_checkpoint_and_written_after_it() {
 /// Commits until the disk is full, and counts the commits.
 fn fill_up(store: &mut Open) -> usize {
     for count in 0.. {
-        let _ = store.partition.maintain(store.now_us, &limits(&[]));
+        let _ = store.contents.maintain(store.now_us, &limits(&[]));
         match store.commit(0, batch_of("t", &[[1; 20_000]]), &edit("count", Edit::Append(b"x"))) {
             Ok(_) => {}
             Err(Fault::Full(_)) => return count,
@@ -79,7 +79,7 @@ fn a_full_disk_is_opened_and_read_and_retention_frees_it() {
     let count = count + fill_up(&mut store);
     for _ in 0..3 {
         store.now_us += 1_000_000;
-        let _ = store.partition.maintain(store.now_us, &limits(&[(0, limit(60, 50_000))]));
+        let _ = store.contents.maintain(store.now_us, &limits(&[(0, limit(60, 50_000))]));
     }
     let more = fill_up(&mut store);
     assert!(more > count / 2, "{more} after {count}");
@@ -96,7 +96,7 @@ fn commits_go_on_once_somebody_else_makes_room() {
     store.fill(40);
     disk.set_capacity(Some(disk.used_bytes()));
     assert_eq!(fill_up(&mut store), 0);
-    assert_eq!(store.partition.health().room.map(|(left, _)| left < 2000), Some(true));
+    assert_eq!(store.contents.health().room.map(|(left, _)| left < 2000), Some(true));
     disk.set_capacity(None);
     store.now_us += 1_000_000;
     store.fill(40);

@@ -1,6 +1,6 @@
 //! The store on a real PostgreSQL: against its twin, with answers that are lost, and copied to and fro.
 
-use crate::generate::Generator;
+use crate::generate::{Commit, Generator};
 use crate::support::*;
 use crate::twin::compare;
 use parking_lot::Mutex;
@@ -122,6 +122,53 @@ fn tiny(url: &str, shelves: &[(&str, &str)]) -> Settings {
     settings
 }
 
+/// Another user of a store, which holds some of its partitions.
+struct Node {
+    partitions: Arc<dyn Partitions>,
+    appender: Box<dyn Appender>,
+}
+
+impl Node {
+    fn new(settings: &Settings, writer: &Open, turn: u32, held: &[u16]) -> Self {
+        let store = PostgresStore::open(settings).unwrap();
+        store.contents().place([(ChannelId(1), "other".into())].into());
+        let (partitions, epoch) = (store.partitions().unwrap(), writer.writer.epoch() as u32);
+        let appender = Arc::clone(&partitions).hold(Lease { epoch, turn }, held.into()).unwrap();
+        Self { partitions, appender }
+    }
+
+    fn deposit(&mut self, entry: &Entry) -> Result<Deposit, Fault> {
+        let entry = Entry { sequence: 0, arrival_us: 0, ..entry.clone() };
+        self.appender.append(&[&Load::of(entry.terms.channel, [&entry].into_iter())]).remove(0)
+    }
+}
+
+/// Has some of a commit's entries go by way of the nodes' partitions.
+fn commit_through(
+    nodes: &mut [Node],
+    (store, open): (&PostgresStore, &mut Open),
+    commit: &Commit,
+    generator: &mut Generator,
+) {
+    let (mut entries, mut deposits) = (Vec::new(), Vec::new());
+    for entry in &commit.entries {
+        let Some(node) = nodes.get_mut(generator.rng.usize(..=nodes.len())) else {
+            entries.push(Arc::clone(entry));
+            continue;
+        };
+        let deposit = node.deposit(entry).unwrap();
+        let (sequence, arrival_us) = (entry.sequence, entry.arrival_us);
+        match store.partitions().unwrap().admit(&deposit) {
+            Some(pin) => deposits.push(Ordered { deposit, sequence, arrival_us, pin }),
+            None => {
+                node.appender.close_segment(deposit.channel);
+                entries.push(Arc::clone(entry));
+            }
+        }
+    }
+    open.writer.commit_with(&entries, &deposits, &commit.edits, commit.end).unwrap();
+}
+
 #[test]
 fn it_is_equal_to_its_twin_and_survives_a_copy_each_way() {
     let server = Server::shared();
@@ -130,19 +177,20 @@ fn it_is_equal_to_its_twin_and_survives_a_copy_each_way() {
         let (settings, mut generator) =
             (server.settings(&[("other", &server.database())]), Generator::new(seed));
         let open = || {
-            let store = Open::new(&PostgresStore::open(&settings).unwrap());
-            store.partition.place([(ChannelId(1), "other".into())].into());
-            store
+            let store = PostgresStore::open(&settings).unwrap();
+            let open = Open::new(&store);
+            open.contents.place([(ChannelId(1), "other".into())].into());
+            let nodes = [1, 2].map(|it| Node::new(&settings, &open, it.into(), &[it, it + 2]));
+            (store, open, nodes)
         };
-        let (mut ours, mut plain, mut retentions) =
+        let ((mut store, mut ours, mut nodes), mut plain, mut retentions) =
             (open(), Open::new(&MemoryStore::default()), generator.retentions());
         for _ in 0..200 {
             match generator.rng.u32(..100) {
                 0..70 => {
                     let commit = generator.commit();
-                    [&mut ours, &mut plain]
-                        .into_iter()
-                        .for_each(|it| commit.to(&mut *it.writer).unwrap());
+                    commit_through(&mut nodes, (&store, &mut ours), &commit, &mut generator);
+                    commit.to(&mut *plain.writer).unwrap();
                 }
                 70..88 => {
                     let now_us = generator.end.arrival_us + generator.rng.i64(-900_000..900_000);
@@ -150,7 +198,7 @@ fn it_is_equal_to_its_twin_and_survives_a_copy_each_way() {
                     [&ours, &plain].into_iter().for_each(|it| it.maintain(&retentions));
                 }
                 88..91 => retentions = generator.retentions(),
-                91..94 => ours = open(),
+                91..94 => (store, ours, nodes) = open(),
                 _ => compare(&mut generator, &ours, &plain),
             }
         }
@@ -166,27 +214,85 @@ fn it_is_equal_to_its_twin_and_survives_a_copy_each_way() {
             let copy = Open::new(store);
             compare(&mut generator, &copy, &plain);
             assert_eq!((copy.rows(), store.identity()), (plain.rows(), heritage.identity));
-            assert!(copy.writer.epoch().1 > heritage.epoch);
+            assert!(copy.writer.epoch() > heritage.epoch);
         }
     }
 }
 
+fn tables_like(url: &str, pattern: &str) -> u32 {
+    let sql = format!("SELECT count(*) FROM pg_tables WHERE tablename LIKE '{pattern}'");
+    Server::sql(url, &sql).parse().unwrap()
+}
+
+fn entry_on(channel: u32) -> Entry {
+    let (batch, terms) =
+        (batch_of("t", &["body"]), Terms { channel: ChannelId(channel), ..Terms::default() });
+    Entry { batch, run: run("id-"), terms, number: 0, time_us: 0, sequence: 0, arrival_us: 0 }
+}
+
 #[test]
-fn retention_drops_whole_partitions_on_each_database() {
+fn a_partition_takes_deposits_only_from_its_latest_holder() {
+    let server = Server::shared();
+    let settings = server.settings(&[("other", &server.database())]);
+    let open = Open::new(&PostgresStore::open(&settings).unwrap());
+    let (mut old, mut apart) =
+        (Node::new(&settings, &open, 1, &[7]), Node::new(&settings, &open, 2, &[8]));
+    let first = old.deposit(&entry_on(1)).unwrap();
+    let mut new = Node::new(&settings, &open, 3, &[6, 7]);
+    assert_eq!(old.deposit(&entry_on(0)), Err(Fault::Fenced));
+    assert_eq!(new.deposit(&entry_on(1)).unwrap().database, "other");
+    assert_eq!(old.deposit(&entry_on(1)), Err(Fault::Fenced));
+    assert!(
+        apart.deposit(&entry_on(0)).is_ok() && apart.partitions.fetch(&first).unwrap().is_some()
+    );
+    assert!(old.partitions.hold(first.lease, vec![7]).is_err());
+    assert_eq!(open.sequences(), [0; 0], "a deposit is in the log only once it is ordered");
+
+    let next = PostgresStore::open(&settings).unwrap();
+    let _writer = Open::new(&next);
+    assert!(next.partitions().unwrap().admit(&first).is_none());
+}
+
+#[test]
+fn a_segment_is_dropped_only_if_no_commit_names_it_or_can() {
+    let server = Server::shared();
+    let url = server.database();
+    let (settings, tables) = (tiny(&url, &[]), || tables_like(&url, "segment_%"));
+    let store = PostgresStore::open(&settings).unwrap();
+    let (mut open, gate) = (Open::new(&store), store.partitions().unwrap());
+    let mut node = Node::new(&settings, &open, 1, &[0]);
+    let [deposit, stray] = [0, 2].map(|channel| node.deposit(&entry_on(channel)).unwrap());
+    let pin = gate.admit(&deposit).unwrap();
+    (0..4).for_each(|_| open.maintain(&limits(&[])));
+    assert_eq!((tables(), gate.admit(&stray).is_none()), (1, true));
+
+    let ordered = [Ordered { deposit, sequence: 5, arrival_us: 9, pin }];
+    let end = End { sequence: 6, arrival_us: 9 };
+    open.writer.commit_with(&[], &ordered, &Edits::default(), end).unwrap();
+    drop(ordered);
+    (0..4).for_each(|_| open.maintain(&limits(&[])));
+    assert_eq!((tables(), open.sequences()), (1, vec![5]));
+
+    assert!(gate.admit(&node.deposit(&entry_on(2)).unwrap()).is_none());
+    node.appender.close_segment(ChannelId(2));
+    assert!(gate.admit(&node.deposit(&entry_on(2)).unwrap()).is_some());
+}
+
+#[test]
+fn retention_drops_whole_tables_on_each_database() {
     let server = Server::shared();
     let (main, other) = (server.database(), server.database());
     let mut store = Open::new(&PostgresStore::open(&tiny(&main, &[("other", &other)])).unwrap());
-    store.partition.place([(ChannelId(1), "other".into())].into());
+    store.contents.place([(ChannelId(1), "other".into())].into());
     store.publish(2, "this one stays");
     (0..40).for_each(|n| _ = store.publish(n % 2, [7; 1000]));
-    let partitions =
-        || [&main, &other].map(|url| Server::sql(url, "SELECT count(*) FROM pg_inherits"));
+    let tables = || [tables_like(&main, "log_%"), tables_like(&other, "segment_%")];
     assert_eq!(
-        (partitions(), Server::sql(&main, "SELECT count(data) FROM tidings.log")),
-        (["8".into(), "8".into()], "21".into())
+        (tables(), Server::sql(&main, "SELECT count(data) FROM tidings.log")),
+        ([8, 4], "21".into())
     );
-    (0..2).for_each(|_| store.maintain(&limits(&[(0, limit(60, 1)), (1, limit(60, 1))])));
-    assert_eq!((store.sequences(), partitions()), (vec![0, 39, 40], ["2".into(), "1".into()]));
+    (0..3).for_each(|_| store.maintain(&limits(&[(0, limit(60, 1)), (1, limit(60, 1))])));
+    assert_eq!((store.sequences(), tables()), (vec![0, 39, 40], [2, 1]));
     assert_eq!(Server::sql(&main, "SELECT count(*) FROM tidings.log_1"), "1");
     let refusal = PostgresStore::open(&tiny(&main, &[])).unwrap_err().to_string();
     assert!(refusal.contains("--database other=URL"), "{refusal}");

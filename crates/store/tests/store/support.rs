@@ -1,4 +1,4 @@
-//! What the tests share: a store with its writer, plain events, and all that a partition shows.
+//! What the tests share: a store with its writer, plain events, and all that its contents show.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -77,16 +77,16 @@ pub fn run(id_prefix: &str) -> Arc<Run> {
 
 /// A store in use.
 pub struct Open {
-    pub partition: Arc<dyn Partition>,
+    pub contents: Arc<dyn Contents>,
     pub writer: Box<dyn Writer>,
     pub now_us: i64,
 }
 
 impl Open {
     pub fn new(store: &dyn Store) -> Self {
-        let partition = store.partitions().remove(0);
-        let writer = Arc::clone(&partition).claim().unwrap();
-        Self { now_us: writer.end().arrival_us, partition, writer }
+        let contents = store.contents();
+        let writer = Arc::clone(&contents).claim().unwrap();
+        Self { now_us: writer.end().arrival_us, contents, writer }
     }
 
     pub fn on(disk: &PretendDisk) -> Self {
@@ -122,7 +122,7 @@ impl Open {
     }
 
     pub fn maintain(&self, retentions: &Retentions) {
-        self.partition.maintain(self.now_us, retentions).unwrap();
+        self.contents.maintain(self.now_us, retentions).unwrap();
     }
 
     pub fn close(mut self) {
@@ -130,11 +130,11 @@ impl Open {
     }
 
     pub fn holding(&self, channel: u32) -> Holding {
-        self.partition.holdings()[&ChannelId(channel)]
+        self.contents.holdings()[&ChannelId(channel)]
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
-        let value = self.partition.get(Table(0), key.as_bytes()).unwrap();
+        let value = self.contents.get(Table(0), key.as_bytes()).unwrap();
         value.map(|value| String::from_utf8(value).unwrap())
     }
 
@@ -143,15 +143,15 @@ impl Open {
     }
 
     pub fn events(&self) -> Vec<Stored> {
-        read(&*self.partition, ALL, 4096, &Sieve::default()).0
+        read(&*self.contents, ALL, 4096, &Sieve::default()).0
     }
 
     pub fn rows(&self) -> Vec<Vec<Row>> {
-        TABLES.iter().map(|&table| rows(&*self.partition, table)).collect()
+        TABLES.iter().map(|&table| rows(&*self.contents, table)).collect()
     }
 
     pub fn damage(&self) -> Vec<Damage> {
-        self.partition.health().damage
+        self.contents.health().damage
     }
 }
 
@@ -180,14 +180,14 @@ pub fn stored(entry: &Entry) -> impl Iterator<Item = Stored> {
 
 /// The events among `sequences`, and the sequences that are damaged, page by page.
 pub fn read(
-    partition: &dyn Partition,
+    contents: &dyn Contents,
     mut sequences: Range<u64>,
     bytes: usize,
     sieve: &Sieve,
 ) -> (Vec<Stored>, Vec<Range<u64>>) {
     let (mut events, mut damaged) = (Vec::new(), Vec::new());
     while !sequences.is_empty() {
-        let page = partition.read(sequences.clone(), bytes, sieve).unwrap();
+        let page = contents.read(sequences.clone(), bytes, sieve).unwrap();
         assert!(
             sequences.start < page.next && page.next <= sequences.end,
             "{sequences:?} {page:?}"
@@ -203,11 +203,11 @@ pub fn read(
     (events, damaged)
 }
 
-pub fn rows(partition: &dyn Partition, table: Table) -> Vec<Row> {
+pub fn rows(contents: &dyn Contents, table: Table) -> Vec<Row> {
     let mut rows: Vec<Row> = Vec::new();
     loop {
         let from = rows.last().map_or(Vec::new(), |(key, _)| [key, &[0][..]].concat());
-        match partition.scan(table, &from, None, 50).unwrap() {
+        match contents.scan(table, &from, None, 50).unwrap() {
             page if page.is_empty() => return rows,
             page => rows.extend(page),
         }

@@ -25,7 +25,7 @@ fn sieve_for(generator: &mut Generator, stored: &Stored) -> Sieve {
 }
 
 pub fn compare(generator: &mut Generator, embedded: &Open, plain: &Open) {
-    let (ours, theirs) = (&*embedded.partition, &*plain.partition);
+    let (ours, theirs) = (&*embedded.contents, &*plain.contents);
     assert_eq!(embedded.writer.end(), plain.writer.end());
     assert_eq!(ours.holdings(), theirs.holdings());
     let events = plain.events();
@@ -38,8 +38,8 @@ pub fn compare(generator: &mut Generator, embedded: &Open, plain: &Open) {
 
         let Some(event) = generator.rng.choice(&events) else { continue };
         let sequence = event.sequence.saturating_sub(generator.rng.u64(..3));
-        let at = |partition: &dyn Partition| {
-            let entry = partition.entry(sequence).unwrap()?;
+        let at = |contents: &dyn Contents| {
+            let entry = contents.entry(sequence).unwrap()?;
             Some(stored(&entry).find(|event| event.sequence == sequence).unwrap())
         };
         assert_eq!(at(ours), at(theirs));
@@ -84,7 +84,7 @@ fn the_embedded_store_is_equal_to_its_twin() {
                 }
                 88..90 => retentions = generator.retentions(),
                 90..93 => {
-                    skipped += embedded.partition.health().segments_skipped;
+                    skipped += embedded.contents.health().segments_skipped;
                     let epoch = embedded.writer.epoch();
                     if generator.rng.bool() {
                         embedded.writer.close().unwrap();

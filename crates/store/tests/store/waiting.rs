@@ -12,19 +12,19 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 struct Reader {
-    partition: OnceLock<Arc<dyn Partition>>,
+    contents: OnceLock<Arc<dyn Contents>>,
     turns: AtomicU64,
 }
 
 impl Reader {
     fn read_everything(&self) {
-        let Some(partition) = self.partition.get().cloned() else { return };
+        let Some(contents) = self.contents.get().cloned() else { return };
         let (sender, done) = mpsc::channel();
         std::thread::spawn(move || {
-            read(&*partition, ALL, 4096, &Sieve::default());
-            rows(&*partition, Table(0));
-            partition.seek(0).and_then(|first| partition.entry(first)).unwrap();
-            sender.send((partition.health(), partition.holdings())).unwrap();
+            read(&*contents, ALL, 4096, &Sieve::default());
+            rows(&*contents, Table(0));
+            contents.seek(0).and_then(|first| contents.entry(first)).unwrap();
+            sender.send((contents.health(), contents.holdings())).unwrap();
         });
         done.recv_timeout(PATIENCE).expect("a reader failed, or waits for the sync");
         self.turns.fetch_add(1, Relaxed);
@@ -88,7 +88,7 @@ fn reads_go_on_during_every_sync() {
     let watched = Arc::new(Watched(disk.clone(), Arc::clone(&reader)));
     let options = Options { pages_bytes: 8 << 10, ..Options::tiny() };
     let mut store = Open::new(&EmbeddedStore::open_on(watched, options).unwrap());
-    reader.partition.set(Arc::clone(&store.partition)).unwrap();
+    reader.contents.set(Arc::clone(&store.contents)).unwrap();
     let before = disk.counts().syncs;
     for _ in 0..10 {
         store.publish(1, "slow");

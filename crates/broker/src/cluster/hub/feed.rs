@@ -2,7 +2,8 @@
 
 use super::Hub;
 use crate::Error;
-use crate::cluster::message::{Extra, ToNode};
+use crate::cluster::Announcement;
+use crate::cluster::message::{Extra, Released, ToNode};
 use crate::cluster::pipe::{Outlet, encode};
 use crate::log::VOLATILE;
 use crate::tables::*;
@@ -31,7 +32,7 @@ const KEPT: [Table; 13] = [
     PLUGINS,
 ];
 
-type Released = Vec<(Arc<Entry>, Option<Box<Extra>>)>;
+type Entries = Vec<(Arc<Entry>, Option<Box<Extra>>)>;
 
 #[derive(Debug)]
 pub(super) enum Item {
@@ -39,7 +40,7 @@ pub(super) enum Item {
     Leave(u32),
     To(u32, ToNode),
     All(ToNode),
-    Released(Released, u64),
+    Released(Entries, Vec<Announcement>, u64),
 }
 
 pub(super) fn start() -> Result<mpsc::Sender<Item>, Error> {
@@ -65,13 +66,13 @@ fn run(items: &mpsc::Receiver<Item>) {
                 continue;
             }
             Item::All(message) => message,
-            Item::Released(entries, end) => {
+            Item::Released(entries, deposits, end) => {
                 let mut packed = Vec::with_capacity(
                     entries.iter().map(|it| it.0.batch.records().len() + 64).sum(),
                 );
                 pack(entries.iter().map(|it| &*it.0), &mut packed);
                 let extras = (0..).zip(entries).filter_map(|(at, it)| Some((at, *it.1?))).collect();
-                ToNode::Released(packed.into(), extras, end)
+                ToNode::Released(Released { entries: packed.into(), extras, deposits, end })
             }
         };
         let bytes = encode(&message);
@@ -89,14 +90,14 @@ impl Hub {
         _ = self.feed.send(item);
     }
 
-    /// Called under the commit lock, with all the entries before `end`.
-    pub fn released(&self, entries: Released, end: u64) {
+    /// Called under the commit lock, with all the entries and deposits before `end`.
+    pub fn released(&self, entries: Entries, deposits: Vec<Announcement>, end: u64) {
         entries
             .iter()
             .rfind(|it| it.0.terms.channel == VOLATILE)
             .inspect(|it| self.volatile_end.store(it.0.end(), Relaxed));
-        if !entries.is_empty() {
-            self.send(Item::Released(entries, end));
+        if entries.len() + deposits.len() > 0 {
+            self.send(Item::Released(entries, deposits, end));
         }
     }
 

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use tidings_event::TopicPattern;
 use tidings_filter::Expr;
 use tidings_matcher::TermId;
+use tidings_routing::{BrokerId, InterestId};
 
 /// Marks a member that stands for a node's term, which the node matches itself.
 pub(crate) const TOLD: u64 = 1 << 56;
@@ -19,6 +20,9 @@ pub(super) struct Interests {
     members: HashMap<Member, (TermId, u64)>,
     /// They stay while shards are on the move, since the next holder will want them too.
     parting: Vec<(TermId, u64)>,
+    /// The same for the parts of patterns.
+    orders: HashMap<Member, Vec<(BrokerId, InterestId)>>,
+    parting_orders: Vec<(BrokerId, InterestId)>,
 }
 
 impl Interests {
@@ -39,8 +43,14 @@ impl Interests {
                             group.as_deref().map(|name| core.groups.join(own, &name.into())),
                         );
                     }
+                    Told::Ordered { number, order } => {
+                        let held = self.orders.entry(Member { slot: session, version: *number });
+                        core.network
+                            .replace_wants(held.or_default(), Vec::from_iter(order.wanted()));
+                    }
                     Told::Left(number) => {
                         let own = Member { slot: session, version: *number };
+                        self.parting_orders.extend(self.orders.remove(&own).into_iter().flatten());
                         match self.members.remove(&own) {
                             Some((term, member)) if member & GROUPED != 0 => {
                                 editor.remove(term, member);
@@ -62,12 +72,15 @@ impl Interests {
     }
 
     pub fn end_session(&mut self, core: &Core, session: u32) {
-        let own =
-            self.members.keys().filter(|it| it.slot == session).map(|it| Told::Left(it.version));
+        let all = self.members.keys().chain(self.orders.keys());
+        let own = all.filter(|it| it.slot == session).map(|it| Told::Left(it.version));
         self.take(core, session, own.collect());
     }
 
     pub fn let_go(&mut self, core: &Core) {
+        if !self.parting_orders.is_empty() {
+            core.network.replace_wants(&mut self.parting_orders, Vec::new());
+        }
         if !self.parting.is_empty() {
             core.index.change(|editor| {
                 self.parting.drain(..).for_each(|(term, member)| editor.remove(term, member))

@@ -1,8 +1,9 @@
-//! The broker that writes for a cluster. It alone has the keys, the timers of events and state, channels'
+//! The broker that orders and commits for a cluster. It alone has the keys, the timers of events and state, channels'
 //! plug-ins, retention and the links.
 
 mod feed;
 mod interests;
+mod order;
 mod roster;
 mod session;
 mod status;
@@ -89,7 +90,9 @@ impl Hub {
     fn review(&self, core: &Core) {
         let is_watched =
             core.network.is_active() || core.network.has_dials() || adverts::are_any(core);
-        let (is_settled, has_news) = self.roster.lock().review(self, core, is_watched);
+        let offers_version = core.network.offers_version();
+        let (is_settled, has_news) =
+            self.roster.lock().review(self, core, is_watched, offers_version);
         if is_settled {
             self.interests.lock().let_go(core);
         }

@@ -12,9 +12,11 @@ use crate::cluster::shards::{SHARDS, Shards};
 use crate::tables::Owned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use tidings_store::Lease;
 
-/// A new hub waits so long for nodes to find it, so that the first doesn't take everything.
+/// A new hub waits up to so long for nodes to find it, so that the first doesn't take everything.
 const GATHERING_US: i64 = 500_000;
+const DEMAND_EVERY_US: i64 = 200_000;
 
 #[derive(Debug)]
 pub(super) struct Seat {
@@ -48,9 +50,13 @@ pub(super) struct Roster {
     pub view: View,
     pub knows_interests: bool,
     pub is_closed: bool,
+    /// How often nodes have said that their subscriptions have changed, and when all were last told.
+    pub changes: u64,
+    demand_told_us: i64,
     gathers_until_us: i64,
     rounds: BTreeMap<u64, Round>,
     last_round: u64,
+    last_lease: Lease,
 }
 
 impl Seat {
@@ -69,6 +75,11 @@ impl Seat {
         (self.held, self.ordered) = (held, None);
     }
 
+    pub fn may_write(&self, partition: u16) -> bool {
+        let own = self.held.with(self.ordered.unwrap_or_default());
+        own.iter().any(|it| it == usize::from(partition))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.held.is_empty() && self.ordered.is_none()
     }
@@ -79,6 +90,7 @@ impl Roster {
         Self {
             view: View { epoch, hub_address, ..View::default() },
             gathers_until_us: steady_us + GATHERING_US,
+            last_lease: Lease { epoch: epoch as u32, turn: 0 },
             ..Self::default()
         }
     }
@@ -88,6 +100,15 @@ impl Roster {
         let staying = || self.seats.iter().filter(|it| !it.1.is_leaving);
         let has_willing = staying().any(|it| !it.1.hello.is_draining);
         staying().filter(|it| !has_willing || !it.1.hello.is_draining).map(|it| *it.0).collect()
+    }
+
+    /// All are there once only the last hub's own node is missing, which has mostly gone with it.
+    fn has_gathered(&mut self, core: &Core) -> bool {
+        let company = self.seats.values().map(|it| it.hello.company).max().unwrap_or(0);
+        if (1..=self.seats.len() + 1).contains(&company) {
+            self.gathers_until_us = i64::MIN;
+        }
+        core.clock.steady_us() >= self.gathers_until_us
     }
 
     fn share_out(&mut self, hub: &Hub) {
@@ -104,13 +125,20 @@ impl Roster {
                 seat.held.first(share).with(free.first(share.saturating_sub(seat.held.len())));
             if wanted != seat.held {
                 (seat.ordered, free) = (Some(wanted), free.without(wanted));
-                hub.send(Item::To(*session, ToNode::Hold(wanted)));
+                self.last_lease.turn += 1;
+                hub.send(Item::To(*session, ToNode::Hold(wanted, self.last_lease)));
             }
         }
     }
 
     /// Gives whether every shard is where it belongs, and whether [`Self::knows_interests`] has changed.
-    pub fn review(&mut self, hub: &Hub, core: &Core, is_watched: bool) -> (bool, bool) {
+    pub fn review(
+        &mut self,
+        hub: &Hub,
+        core: &Core,
+        is_watched: bool,
+        offers_version: u64,
+    ) -> (bool, bool) {
         let peer = |(session, seat): (&u32, &Seat)| {
             let shards = seat.held.without(Shards::ALL.without(seat.ordered.unwrap_or(seat.held)));
             Peer {
@@ -120,10 +148,17 @@ impl Roster {
                 shards,
             }
         };
-        if core.clock.steady_us() >= self.gathers_until_us && !self.is_closed {
+        if self.has_gathered(core) && !self.is_closed {
             self.share_out(hub);
         }
+        let (mut demand_version, steady_us) = (self.view.demand_version, core.clock.steady_us());
+        if steady_us >= self.demand_told_us + DEMAND_EVERY_US {
+            (demand_version, self.demand_told_us) =
+                (self.changes + core.index.version(), steady_us);
+        }
         let view = View {
+            offers_version: self.view.epoch << 32 | offers_version,
+            demand_version,
             peers: self.seats.iter().map(peer).collect(),
             has_listeners: hub.has_listeners(),
             is_watched: is_watched || self.view.is_watched,

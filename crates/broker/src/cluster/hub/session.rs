@@ -2,8 +2,10 @@
 
 use super::Hub;
 use super::feed::Item;
+use super::order;
 use super::roster::Seat;
-use crate::cluster::message::{Ask, Hello, Reply, ToHub, ToNode, Welcome};
+use crate::cluster::deposit::{Declined, Deposited};
+use crate::cluster::message::{Ask, Hello, Reply, Request, ToHub, ToNode, Welcome};
 use crate::cluster::pipe::{Outlet, Pipe};
 use crate::cluster::proposal::{Placed, Proposal};
 use crate::draft::Draft;
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 /// While a node has so much to take in, proposals wait for it, but not for long.
 const BEHIND_BYTES: usize = 16 << 20;
 const BEHIND_WAIT: Duration = Duration::from_secs(1);
+const NAMESAKE_WAIT: Duration = Duration::from_secs(4);
 
 /// Held while a session's proposals are staged and written.
 #[derive(Debug)]
@@ -54,7 +57,20 @@ fn barrier(core: &Core) -> Result<(), Error> {
     commit::wait(core, &ticket)
 }
 
-fn check(core: &Core, hello: &Hello) -> Result<(), String> {
+/// A node that has just been restarted may find its last run still there, until that has been silent for long enough.
+fn has_namesake(hub: &Hub, hello: &Hello) -> bool {
+    let is_namesake = |it: &Seat| it.hello.name == hello.name && it.hello.run_us != hello.run_us;
+    let began = Instant::now();
+    while hub.roster.lock().seats.values().any(is_namesake) {
+        if began.elapsed() > NAMESAKE_WAIT {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    false
+}
+
+fn check(core: &Core, hub: &Hub, hello: &Hello) -> Result<(), String> {
     if hello.broker != core.run.broker {
         Err(format!(
             "the cluster's name is `{}`, and this node's --name is `{}`; give all nodes the same",
@@ -62,6 +78,8 @@ fn check(core: &Core, hello: &Hello) -> Result<(), String> {
         ))
     } else if hello.needs_sign_in != core.access.needs_sign_in {
         Err("clients must sign in at some nodes and not at others; give them all --sign-in".into())
+    } else if has_namesake(hub, hello) {
+        Err(format!("the cluster has a node `{}` already; give each its own --node", hello.name))
     } else {
         Ok(())
     }
@@ -137,8 +155,19 @@ impl<'a> Session<'a> {
         Ok(Placed { published: staged.published, sequence: staged.sequence })
     }
 
+    fn order(&mut self, deposited: Deposited) -> Result<Result<Vec<Placed>, Declined>, Error> {
+        let (session, partition) = (self.gate.session, deposited.deposit.partition);
+        if !self.hub.roster.lock().seats.get(&session).is_some_and(|it| it.may_write(partition)) {
+            return Ok(Err(Declined::Late));
+        }
+        Ok(order::stage(&self.broker.core, session, deposited)?.map(|(placed, ticket)| {
+            self.last_ticket = Some(ticket);
+            placed
+        }))
+    }
+
     /// One that has only events may be refused by itself. After any other fault, the node must start again from the store.
-    fn place(&mut self, proposals: Vec<Proposal>) -> Result<Reply, Error> {
+    fn place(&mut self, requests: Vec<Request>) -> Result<Reply, Error> {
         let (core, began) = (&*self.broker.core, Instant::now());
         while began.elapsed() < BEHIND_WAIT
             && self
@@ -152,18 +181,28 @@ impl<'a> Session<'a> {
             std::thread::sleep(Duration::from_millis(1));
         }
         let generation = core.commit.lock().generation;
-        let stage = |proposal: Proposal| {
-            let stands_alone = proposal.edits.is_empty() || proposal.is_draft;
-            match self.stage(proposal) {
-                Err(error @ (Error::Storage(_) | Error::Unavailable)) => Err(error),
-                Err(error) if !stands_alone => Err(error),
-                outcome => Ok(outcome.map_err(Into::into)),
+        let (mut outcomes, mut declined) = (Vec::new(), None);
+        let staged = requests.into_iter().try_for_each(|request| {
+            match request {
+                _ if declined.is_some() => {}
+                Request::Whole(proposal) => {
+                    let stands_alone = proposal.edits.is_empty() || proposal.is_draft;
+                    match self.stage(*proposal) {
+                        Err(error @ (Error::Storage(_) | Error::Unavailable)) => return Err(error),
+                        Err(error) if !stands_alone => return Err(error),
+                        outcome => outcomes.push(outcome.map_err(Into::into)),
+                    }
+                }
+                Request::Deposited(deposited) => match self.order(deposited)? {
+                    Ok(placed) => outcomes.extend(placed.into_iter().map(Ok)),
+                    Err(why) => declined = Some(why),
+                },
             }
-        };
-        let outcomes: Result<Vec<_>, Error> = proposals.into_iter().map(stage).collect();
+            Ok(())
+        });
         self.last_ticket.take().map_or(Ok(()), |it| commit::wait(core, &it))?;
         core.commit.lock().check_writable(Some(generation))?;
-        outcomes.map(Reply::Placed)
+        staged.map(|()| Reply::Placed(outcomes, declined))
     }
 
     /// `None` if it is answered later.
@@ -173,12 +212,12 @@ impl<'a> Session<'a> {
         let feed = hub.feed.clone();
         let done = move || _ = feed.send(Item::To(session, ToNode::Reply(number, Reply::Done)));
         Ok(Some(match ask {
-            Ask::Place(proposals) => {
+            Ask::Place(requests) => {
                 let gate = Arc::clone(&self.gate);
                 let mut last = gate.last.lock();
                 *last.as_mut().ok_or(Error::Unavailable)? = number;
                 // The answer goes before any farewell.
-                hub.send(Item::To(session, ToNode::Reply(number, self.place(proposals)?)));
+                hub.send(Item::To(session, ToNode::Reply(number, self.place(requests)?)));
                 return Ok(None);
             }
             Ask::Lock => {
@@ -196,6 +235,14 @@ impl<'a> Session<'a> {
                 hub.runtime.spawn(async move {
                     broker.everywhere().await;
                     done();
+                });
+                return Ok(None);
+            }
+            Ask::Enquire(question) => {
+                let (broker, feed) = (self.broker.clone(), hub.feed.clone());
+                hub.runtime.spawn_blocking(move || {
+                    let reply = Reply::Answer(question.answer(&broker.core).map_err(Into::into));
+                    _ = feed.send(Item::To(session, ToNode::Reply(number, reply)));
                 });
                 return Ok(None);
             }
@@ -229,6 +276,7 @@ impl<'a> Session<'a> {
                 hub.has_listeners.store(true, Relaxed);
                 hub.review(core);
             }
+            ToHub::Changed => hub.roster.lock().changes += 1,
             ToHub::Hello(_) => return Err(crate::cluster::proposal::malformed()),
         }
         Ok(())
@@ -243,7 +291,7 @@ impl Broker {
         else {
             return;
         };
-        if let Err(reason) = check(core, &hello) {
+        if let Err(reason) = check(core, hub, &hello) {
             return pipe.outlet.send(&ToNode::Refused(reason));
         }
         let Ok(gate) = welcome(core, hub, hello, &pipe.outlet) else { return };

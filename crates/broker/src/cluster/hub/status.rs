@@ -25,7 +25,7 @@ pub struct NodeStatus {
     pub name: String,
     pub address: String,
     pub version: String,
-    /// It writes the log, and has the links.
+    /// It puts the log in order, and has the links.
     pub writer: bool,
     pub draining: bool,
     pub shards: usize,
@@ -34,6 +34,8 @@ pub struct NodeStatus {
     pub streams: u64,
     /// Since it started: events handed to connections, or sent on.
     pub deliveries: u64,
+    /// Since it started: the size of the events that it has written to partitions of its own.
+    pub written_bytes: u64,
 }
 
 impl Broker {
@@ -61,6 +63,7 @@ impl Broker {
             observers: seat.load.observers,
             streams: seat.load.streams,
             deliveries: seat.load.deliveries,
+            written_bytes: seat.load.deposited_bytes,
         });
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));

@@ -1,7 +1,10 @@
 //! Matching what the hub has released against this node's own subscriptions, in the hub's order.
 
 use super::Node;
-use crate::cluster::message::{Extra, Welcome};
+use super::fetch::{Asked, Fetcher};
+use crate::cluster::deposit::Announcement;
+use crate::cluster::message::{Extra, Released, Welcome};
+use crate::cluster::proposal::malformed;
 use crate::commit::Member;
 use crate::durable::row;
 use crate::gap::{self, Gap};
@@ -11,10 +14,10 @@ use crate::publish::{Fanout, Part};
 use crate::{Core, Error, notice};
 use std::sync::Arc;
 use tidings_event::{Batch, Stamp, TopicPattern};
-use tidings_store::{End, Entry, Sieve, Terms};
+use tidings_store::{End, Entry, Sieve, Terms, unpack};
 
 #[derive(Debug, Default)]
-pub(super) struct Applier(Fanout);
+pub(super) struct Applier(Fanout, Fetcher);
 
 impl Applier {
     pub fn take(
@@ -22,12 +25,19 @@ impl Applier {
         core: &Core,
         node: &Node,
         session: u32,
-        entries: Vec<Entry>,
-        extras: Vec<(u32, Extra)>,
-        end: u64,
-    ) {
+        Released { entries, extras, deposits, end }: Released,
+    ) -> Result<(), Error> {
+        let entries = unpack(&entries, core.run.incarnation).ok_or_else(malformed)?;
+        let ask = |it: Announcement| {
+            let is_wanted = it.topics.may_be_taken(&core.index.snapshot());
+            (is_wanted.then(|| self.1.ask(core, node, &it)).flatten(), it)
+        };
+        let mut deposits = Vec::from_iter(deposits.into_iter().map(ask)).into_iter().peekable();
         let mut extras = extras.into_iter().peekable();
         for (entry, at) in entries.into_iter().zip(0..) {
+            while let Some((asked, one)) = deposits.next_if(|it| it.1.sequence < entry.sequence) {
+                self.take_deposit(core, node, &one, asked)?;
+            }
             let Extra { picks, topics } =
                 extras.next_if(|it| it.0 == at).map(|it| it.1).unwrap_or_default();
             let own = picks.into_iter().filter(|it| it.0 == session);
@@ -44,8 +54,31 @@ impl Applier {
                 topics.iter().filter_map(|it| TopicPattern::parse(it).ok()).collect(),
             );
         }
+        deposits.try_for_each(|(asked, one)| self.take_deposit(core, node, &one, asked))?;
         core.commit.lock().follow_until(core, end, &mut self.0.wakers);
         self.0.wake();
+        Ok(())
+    }
+
+    fn take_deposit(
+        &mut self,
+        core: &Core,
+        node: &Node,
+        announced: &Announcement,
+        asked: Option<Asked>,
+    ) -> Result<(), Error> {
+        // As when events are staged, the snapshot is held until they have their place.
+        let snapshot = core.index.snapshot();
+        if !announced.topics.may_be_taken(&snapshot) {
+            core.commit.lock().pass_over(core, announced, &mut self.0.wakers);
+            return Ok(());
+        }
+        drop(snapshot);
+        self.0.wake();
+        for entry in self.1.entries(core, node, announced, asked)? {
+            self.apply(core, entry, &[], Vec::new());
+        }
+        Ok(())
     }
 
     /// Takes from the store what was released since its last session, which was with the hub of this epoch, or 0.

@@ -5,14 +5,12 @@ use super::steward::{self, Errand};
 use super::{Link, Node, Unanswered};
 use crate::cluster::message::{Hello, ToHub, ToNode, View, Welcome};
 use crate::cluster::pipe::Pipe;
-use crate::cluster::proposal::malformed;
 use crate::outage::Outages;
 use crate::tables::STATES;
-use crate::{Broker, Error, client, commit};
+use crate::{Broker, Error, adverts, client, commit};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use tidings_store::unpack;
 
 impl Broker {
     /// For a node: follows the hub at the other end until that goes. It fails if the hub will never have this node. This blocks.
@@ -28,6 +26,7 @@ impl Broker {
             needs_sign_in: core.access.needs_sign_in,
             is_draining: node.is_draining.load(Relaxed),
             has_listeners: node.has_listeners.load(Relaxed),
+            company: node.company.load(Relaxed),
         }));
         let welcome = match pipe.take() {
             Some(ToNode::Welcome(welcome)) => welcome,
@@ -101,10 +100,11 @@ impl Broker {
                         .zip([reply])
                         .for_each(|(asker, reply)| _ = asker.send(Ok(reply)));
                 }
-                ToNode::Released(packed, extras, end) => {
-                    let entries =
-                        unpack(&packed, core.run.incarnation).ok_or_else(malformed).ok()?;
-                    applier.take(core, node, link.session, entries, extras, end);
+                ToNode::Released(released) => {
+                    if let Err(error) = applier.take(core, node, link.session, released) {
+                        tracing::warn!(%error, "can't get some events, and joins the cluster again");
+                        return None;
+                    }
                 }
                 ToNode::Time(time_us) => core.commit.lock().follow_time(time_us),
                 ToNode::Edited(mut rows) => {
@@ -113,6 +113,7 @@ impl Broker {
                     (!rows.is_empty()).then(|| errands.send(Errand::Reread(rows)));
                 }
                 ToNode::View(view) => {
+                    node.company.store(view.peers.len(), Relaxed);
                     let old = node.view.send_replace(view.clone());
                     if old
                         .peers
@@ -121,8 +122,11 @@ impl Broker {
                     {
                         core.clients.resume_again();
                     }
+                    if (old.demand_version, &old.peers) != (view.demand_version, &view.peers) {
+                        adverts::changed(core);
+                    }
                 }
-                ToNode::Hold(shards) => errands.send(Errand::Hold(shards)).ok()?,
+                ToNode::Hold(shards, lease) => errands.send(Errand::Hold(shards, lease)).ok()?,
                 ToNode::Round(number, None) => errands.send(Errand::Round(number)).ok()?,
                 ToNode::Round(number, Some(name)) => {
                     let (gone, outlet) = (client::oust(core, &name), link.outlet.clone());

@@ -1,7 +1,9 @@
-//! A broker that has clients, and leaves the writing to its cluster's hub.
+//! A broker that has clients, and leaves the ordering to its cluster's hub.
 
 mod apply;
+mod fetch;
 mod follow;
+mod place;
 mod steward;
 mod tell;
 
@@ -15,7 +17,7 @@ use crate::{Broker, Core, Error, commit};
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tidings_store::{Edits, End, Entry, Fault, Writer};
 use tokio::runtime::Handle;
@@ -50,11 +52,13 @@ pub(crate) struct Node {
     pub took_us: AtomicI64,
     interests: Mutex<tell::Interests>,
     pub(super) lines: Lines,
+    pub(super) depot: place::Depot,
     clock: Arc<Following>,
     is_draining: AtomicBool,
     has_listeners: AtomicBool,
-    /// That of the last hub.
+    /// That of the last hub, and how many nodes it had.
     epoch: AtomicU64,
+    company: AtomicUsize,
     pub(super) runtime: Handle,
 }
 
@@ -139,10 +143,12 @@ impl Node {
             took_us,
             interests,
             lines,
+            depot: Default::default(),
             clock,
             is_draining,
             has_listeners,
             epoch,
+            company: 0.into(),
             runtime: Handle::current(),
         }
     }
@@ -347,8 +353,8 @@ impl Broker {
 pub(crate) struct Absent(pub End);
 
 impl Writer for Absent {
-    fn epoch(&self) -> (u32, u64) {
-        (0, 0)
+    fn epoch(&self) -> u64 {
+        0
     }
 
     fn end(&self) -> End {

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
-use tidings_store::Table;
+use tidings_store::{Lease, Table};
 
 const TICK: Duration = Duration::from_millis(50);
 const CLOCK_EVERY_US: i64 = 1_000_000;
@@ -18,7 +18,7 @@ const CLOCK_EVERY_US: i64 = 1_000_000;
 #[derive(Debug)]
 pub(super) enum Errand {
     Reread(Vec<(u8, Bytes)>),
-    Hold(Shards),
+    Hold(Shards, Lease),
     Round(u64),
 }
 
@@ -89,14 +89,15 @@ fn hold(broker: &Broker, node: &Node, wanted: Shards) -> Result<(), Error> {
     Ok(())
 }
 
-fn load(core: &Core, is_watching: bool) -> Load {
+fn load(core: &Core, node: &Node) -> Load {
     let metrics = &core.metrics;
     Load {
         subscriptions: metrics.durables.get() as u64,
         observers: core.observers.running() as u64,
         streams: metrics.sessions.get() as u64,
         deliveries: metrics.delivered.get(),
-        is_watching,
+        deposited_bytes: node.depot.deposited_bytes.load(Relaxed),
+        is_watching: node.tell(core),
     }
 }
 
@@ -113,16 +114,21 @@ fn work(
         node.link()?;
         match errand {
             Ok(Errand::Reread(rows)) => reread(broker, rows)?,
-            Ok(Errand::Hold(shards)) => {
+            Ok(Errand::Hold(shards, lease)) => {
+                node.depot.hold(core, shards, lease)?;
                 hold(broker, node, shards)?;
                 node.tell(core);
                 link.outlet.send(&ToHub::Held(shards));
             }
             Ok(Errand::Round(number)) => {
-                link.outlet.send(&ToHub::Done(number, Some(load(core, node.tell(core)))))
+                link.outlet.send(&ToHub::Done(number, Some(load(core, node))))
             }
             Err(RecvTimeoutError::Timeout) => _ = node.tell(core),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+        if core.is_linked() {
+            let (_within, version) = (node.runtime.enter(), node.view.borrow().offers_version);
+            crate::patterns::placement::review_if_due(core, version);
         }
         let steady_us = core.clock.steady_us();
         if steady_us >= clock_due_us {
@@ -147,5 +153,6 @@ pub(super) fn run(broker: &Broker, node: &Node, link: &Link, errands: &Receiver<
     }
     link.outlet.close();
     errands.iter().for_each(drop);
+    node.depot.let_go();
     let_go(broker, node, Shards::ALL, false);
 }

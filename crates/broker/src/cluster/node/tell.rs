@@ -1,9 +1,10 @@
-//! What a node tells the hub of its subscribers: the members of groups, whether anybody listens for
-//! notices, and if the hub needs them all the terms of its index.
+//! What a node tells the hub of its subscribers: the members of groups, the parts of patterns, whether anybody
+//! listens for notices, and if the hub needs them all the terms of its index.
 
 use super::{Link, Node};
 use crate::cluster::message::{ToHub, Told};
 use crate::commit::Member;
+use crate::patterns::placement::PartOrder;
 use crate::{Core, Selection, network, notice};
 use hashbrown::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +24,8 @@ pub(super) struct Interests {
     terms: HashMap<TermId, (u32, usize)>,
     grouped: HashMap<Member, u32>,
     is_watching: bool,
+    /// That of the index, as the hub last heard of a change.
+    version: u64,
 }
 
 impl Interests {
@@ -112,7 +115,27 @@ impl Node {
             all.is_watching |= is_watched;
             turnover.into_iter().filter_map(|line| all.turn_over(line)).collect()
         });
-        self.interests.lock().is_watching
+        let (all, version) = (&mut *self.interests.lock(), core.index.version());
+        if std::mem::replace(&mut all.version, version) != version {
+            self.link().iter().for_each(|link| link.outlet.send(&ToHub::Changed));
+        }
+        all.is_watching
+    }
+
+    /// Changes in one step what other brokers are to run for a pattern. `held` has the orders' numbers.
+    pub fn replace_orders(&self, held: &mut Vec<u32>, new: Vec<PartOrder>) {
+        self.change(|all| {
+            let (old, mut changes) = (std::mem::take(held), Vec::new());
+            for order in new {
+                all.last_number = all.last_number.wrapping_add(1);
+                let told = Told::Ordered { number: all.last_number, order };
+                all.told.insert(all.last_number, (told.clone(), None));
+                held.push(all.last_number);
+                changes.push(told);
+            }
+            changes.extend(old.into_iter().map(|it| all.leave(it)));
+            changes
+        });
     }
 
     /// For a member of a group that has started.

@@ -7,7 +7,7 @@ use crate::tables::{self, QUEUES};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
-use tidings_store::{Edit, Edits, Partition, Row};
+use tidings_store::{Contents, Edit, Edits, Row};
 
 pub(super) const NEVER: i64 = i64::MAX;
 
@@ -15,7 +15,7 @@ pub(super) const NEVER: i64 = i64::MAX;
 pub(super) type Kept<T> = (i64, T);
 
 pub(super) struct Sheet<'a> {
-    stored: &'a dyn Partition,
+    stored: &'a dyn Contents,
     pub id: u64,
     changes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     /// How many keys all the stages remember.
@@ -23,7 +23,7 @@ pub(super) struct Sheet<'a> {
 }
 
 impl<'a> Sheet<'a> {
-    pub fn new(stored: &'a dyn Partition, id: u64, keys: u64) -> Self {
+    pub fn new(stored: &'a dyn Contents, id: u64, keys: u64) -> Self {
         Self { stored, id, changes: BTreeMap::new(), keys }
     }
 
