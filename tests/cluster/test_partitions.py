@@ -8,7 +8,7 @@ from support.cluster import Cluster
 from support.nats import Bare, Nats
 from support.network import settle
 from support.postgres import Postgres
-from support.server import Server, problem, tidings
+from support.server import Server, ok, problem, tidings
 from support.subscriptions import Subscription
 from support.waiting import wait_for
 
@@ -125,9 +125,25 @@ def test_another_database_takes_its_channels_and_its_outage_stops_no_other(tmp_p
         for node in (a, b):
             assert "`side`" in problem(node.post("logs", {"n": -1}), 503, "unavailable")["detail"]
         b.publish("orders", {"n": 1})
+        assert numbers(a.stored(topic="orders")) == [1]
+        # It has no partition then, and what the writer is sent stays in the main database.
+        ok(a.http.post("/v1/cluster/b/drain"))
+        b.publish("logs", {"n": 2})
+        ok(a.http.post("/v1/cluster/b/resume"))
         side.start()
-        wait_for(lambda: b.post("logs", {"n": 2}).status_code == 200)
-        assert numbers(stream.take(3)) == numbers(cluster.add().stored()) == [0, 1, 2]
+        wait_for(lambda: a.post("logs", {"n": 3}).status_code == 200)
+        assert numbers(stream.take(4)) == numbers(cluster.add().stored()) == [0, 1, 2, 3]
+
+
+def test_retention_frees_their_room_beside_a_channel_that_keeps_all(cluster, postgres):
+    a, b = cluster.grow(2)
+    a.put("/v1/channels/brief", max_size="100KiB")
+    b.publish("t", large(0))
+    for n in range(16):
+        b.publish("brief", {"n": n, "pad": PAD * 20})
+    tables = "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'segment%'"
+    wait_for(lambda: postgres.sql(tables, cluster.url), lambda it: it == "2")
+    assert numbers(it for it in a.stored() if it["type"] != "tidings.gap") == [0, 15]
 
 
 def test_they_are_in_a_backup(cluster, tmp_path):

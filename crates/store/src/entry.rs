@@ -38,6 +38,12 @@ impl Entry {
         self.sequence + self.batch.len() as u64
     }
 
+    /// Each of its topics, at least once.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        let count = if self.batch.has_several_topics() { self.batch.len() } else { 1 };
+        self.batch.novelties().take(count).map(|it| it.1.topic)
+    }
+
     /// The memory that it holds.
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>()

@@ -27,7 +27,7 @@ pub use embedded::{pack, unpack};
 pub use entry::{ChannelId, Entry, Priority, Run, Terms, position_prefix};
 pub use fault::{Damage, Fault};
 pub use memory::MemoryStore;
-pub use partitions::{Appender, Deposit, Lease, Load, Ordered, Partitions, Pin};
+pub use partitions::{Appender, Deposit, Lease, Load, Ordered, Partitions, Pin, narrow};
 pub use sieve::Sieve;
 pub use tidings_event::Publisher;
 pub use transfer::{Copied, Heritage};

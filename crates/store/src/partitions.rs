@@ -5,6 +5,7 @@ use crate::{ChannelId, Entry, Fault, pack, unpack};
 use serde::{Deserialize, Serialize};
 use std::fmt::Debug;
 use std::sync::Arc;
+use tidings_event::topic;
 
 pub trait Partitions: Debug + Send + Sync {
     /// Takes over these partitions, of which there is at least one. Their earlier holders can't append from now on.
@@ -47,7 +48,15 @@ pub struct Load {
     pub events: u64,
     /// Of the events' records.
     pub bytes: u64,
+    /// Those that all its topics start with.
+    pub levels: String,
     pub payload: Vec<u8>,
+}
+
+/// Cuts `levels` down to those that the topic starts with too.
+pub fn narrow(levels: &mut String, topic: &str) {
+    let shared = topic::levels(levels).zip(topic::levels(topic)).take_while(|(a, b)| a == b);
+    levels.truncate(shared.map(|it| it.0.len() + 1).sum::<usize>().saturating_sub(1));
 }
 
 impl Load {
@@ -58,8 +67,11 @@ impl Load {
         let events = entries.clone().map(|it| it.batch.len() as u64).sum();
         let bytes: usize = entries.clone().map(|it| it.batch.records().len()).sum();
         let mut payload = Vec::with_capacity(bytes + bytes / 16 + 256);
+        let mut topics = entries.clone().flat_map(Entry::topics);
+        let mut levels = topics.next().unwrap_or_default().into();
+        topics.for_each(|it| narrow(&mut levels, it));
         pack(entries, &mut payload);
-        Self { channel, events, bytes: bytes as u64, payload }
+        Self { channel, events, bytes: bytes as u64, levels, payload }
     }
 }
 
@@ -77,6 +89,7 @@ pub struct Deposit {
     pub number: u64,
     pub events: u64,
     pub bytes: u64,
+    pub levels: String,
 }
 
 impl Lease {

@@ -4,9 +4,8 @@
 
 use crate::publish::Keys;
 use serde::{Deserialize, Serialize};
-use tidings_event::topic;
 use tidings_matcher::Snapshot;
-use tidings_store::{Deposit, Entry};
+use tidings_store::{Deposit, Entry, narrow};
 
 const TOPICS_MAX: usize = 32;
 
@@ -22,20 +21,13 @@ pub(crate) struct Topics {
 impl Topics {
     pub fn of<'a>(entries: impl Iterator<Item = &'a Entry>) -> Self {
         let mut all = Self::default();
-        for Entry { batch, .. } in entries {
-            let count = if batch.has_several_topics() { batch.len() } else { 1 };
-            batch.novelties().take(count).for_each(|(_, event)| all.add(event.topic));
-        }
+        entries.flat_map(Entry::topics).for_each(|it| all.add(it));
         all
     }
 
     fn add(&mut self, topic: &str) {
         match &mut self.rest {
-            Some(rest) => {
-                let shared =
-                    topic::levels(rest).zip(topic::levels(topic)).take_while(|(a, b)| a == b);
-                rest.truncate(shared.map(|it| it.0.len() + 1).sum::<usize>().saturating_sub(1));
-            }
+            Some(rest) => narrow(rest, topic),
             None if self.named.iter().any(|it| it == topic) => {}
             None if self.named.len() < TOPICS_MAX => self.named.push(topic.into()),
             None => self.rest = Some(topic.into()),
@@ -97,6 +89,7 @@ impl Announcement {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use tidings_event::topic;
 
     #[test]
     fn each_topic_is_named_or_lies_under_the_rest() {

@@ -42,7 +42,9 @@ impl Holder {
         let Load { channel, events, bytes, .. } = *load;
         let (engine, number) = (&self.engine, self.last_number + 1);
         let database = engine.place_of(channel).unwrap_or_default();
-        let room = engine.room(engine.holdings().get(&channel).map_or(0, |it| it.bytes));
+        let held_bytes = engine.holdings().get(&channel).map_or(0, |it| it.bytes);
+        // A channel that keeps little gets small ones, so that what it drops soon frees its room.
+        let room = engine.room(held_bytes).min(held_bytes.max(engine.settings.span_bytes / 16));
         let open = self
             .segments
             .remove(&channel)
@@ -59,6 +61,7 @@ impl Holder {
             number,
             events,
             bytes,
+            levels: load.levels.clone(),
         };
         self.segments.insert(channel, Open { bytes: open.bytes + bytes, ..open });
         self.last_number = number;
@@ -93,7 +96,7 @@ impl Holder {
                 if let Fault::Unreachable(_) = fault {
                     pool.await_return();
                 }
-                Err(Fault::Unreachable(format!("`{database}`: {fault}")))
+                Err(Fault::Unreachable(format!("the database `{database}`: {fault}")))
             }
         }
     }

@@ -136,7 +136,9 @@ impl PostgresStore {
         let engine = Engine::new(settings, identity, Pool::new(settings.main.clone()))?;
         for (name, database) in &settings.shelves {
             let named = |fault| match fault {
-                Fault::Unreachable(cause) => Fault::Unreachable(format!("`{name}`: {cause}")),
+                Fault::Unreachable(cause) => {
+                    Fault::Unreachable(format!("the database `{name}`: {cause}"))
+                }
                 other => Fault::Refused(format!("the database `{name}`: {other}")),
             };
             schema::open_shelf(database, identity.incarnation).map_err(named)?;
@@ -253,8 +255,8 @@ impl Contents for Engine {
         write::claim(self)
     }
 
-    fn read(&self, sequences: Range<u64>, bytes: usize, _: &Sieve) -> Result<Page, Fault> {
-        self.read_page(sequences, bytes)
+    fn read(&self, sequences: Range<u64>, bytes: usize, sieve: &Sieve) -> Result<Page, Fault> {
+        self.read_page(sequences, bytes, sieve.topic_prefix.as_deref().unwrap_or_default())
     }
 
     fn entry(&self, sequence: u64) -> Result<Option<Arc<Entry>>, Fault> {
@@ -294,6 +296,11 @@ impl Contents for Engine {
     fn place(&self, databases: HashMap<ChannelId, String>) {
         *self.places.write() = databases;
     }
+}
+
+/// A topic's first levels as the log has them: each with a `/` after it.
+fn closed(levels: &str) -> Vec<u8> {
+    tidings_event::topic::levels(levels).flat_map(|it| it.bytes().chain([b'/'])).collect()
 }
 
 /// The database has no unsigned numbers.

@@ -1,7 +1,7 @@
 //! Reading the log.
 
 use super::segment::Segment;
-use super::{Engine, signed};
+use super::{Engine, closed, signed};
 use crate::{ChannelId, Contents, Damage, Entry, Fault, Page, unpack};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -78,7 +78,19 @@ impl Engine {
         most: i32,
         bytes: Option<usize>,
     ) -> Result<Vec<Stretch>, Fault> {
-        const SQL: &str = "SELECT first, ends, arrival, events, bytes, data, shelf, segment, number FROM tidings.read($1, $2, $3, $4, $5, $6)";
+        self.stretches_under("", sequences, channel, most, bytes)
+    }
+
+    /// The same, but a row that has no topic with these first levels has no entries.
+    fn stretches_under(
+        &self,
+        levels: &str,
+        sequences: Range<u64>,
+        channel: Option<ChannelId>,
+        most: i32,
+        bytes: Option<usize>,
+    ) -> Result<Vec<Stretch>, Fault> {
+        const SQL: &str = "SELECT first, ends, arrival, events, bytes, data, shelf, segment, number FROM tidings.read($1, $2, $3, $4, $5, $6, $7)";
         let (channel, room) =
             (channel.map(|it| i64::from(it.0)), bytes.map_or(i64::MAX, |it| signed(it as u64)));
         let rows = self.pool.query(
@@ -90,6 +102,7 @@ impl Engine {
                 &most,
                 &room,
                 &bytes.is_some(),
+                &closed(levels),
             ],
         )?;
         let named = rows.iter().map(|it| (it.get(6), it.get::<_, &str>(7), it.get(8)));
@@ -125,8 +138,14 @@ impl Engine {
         })
     }
 
-    pub(super) fn read_page(&self, sequences: Range<u64>, bytes: usize) -> Result<Page, Fault> {
-        let stretches = self.stretches(sequences.clone(), None, ROWS_MAX, Some(bytes))?;
+    pub(super) fn read_page(
+        &self,
+        sequences: Range<u64>,
+        bytes: usize,
+        levels: &str,
+    ) -> Result<Page, Fault> {
+        let stretches =
+            self.stretches_under(levels, sequences.clone(), None, ROWS_MAX, Some(bytes))?;
         let (is_kept, mut page) = (self.keeps()?, Page::default());
         page.next =
             stretches.last().map_or(sequences.end, |it| it.sequences.end.min(sequences.end));

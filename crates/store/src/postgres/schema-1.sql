@@ -36,6 +36,7 @@ CREATE TABLE tidings.log (
     events bigint NOT NULL,
     bytes bigint NOT NULL,
     epoch bigint NOT NULL,
+    levels bytea NOT NULL,
     shelf text NOT NULL,
     segment text NOT NULL,
     number bigint NOT NULL,
@@ -71,7 +72,7 @@ CREATE TABLE tidings.channels (
 CREATE FUNCTION tidings.commit(
     own_epoch bigint, number bigint, new_ends bigint, new_arrival bigint, own_span integer,
     firsts bigint[], endings bigint[], channels bigint[], arrivals bigint[], counts bigint[], sizes bigint[],
-    shelves text[], segments text[], numbers bigint[], datas bytea[],
+    prefixes bytea[], shelves text[], segments text[], numbers bigint[], datas bytea[],
     kinds smallint[], starts bytea[], digests bytea[], rests bytea[], vals bytea[]
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
@@ -90,8 +91,8 @@ BEGIN
         END IF;
         -- In FROM, unnest would first copy all the data aside, and past work_mem to a file.
         EXECUTE format('INSERT INTO tidings.log_%s SELECT $1, unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
-            $2, unnest($9), unnest($10), unnest($11), nullif(unnest($12), '''')', own_span)
-            USING own_span, own_epoch, firsts, endings, channels, arrivals, counts, sizes, shelves, segments, numbers, datas;
+            $2, unnest($9), unnest($10), unnest($11), unnest($12), nullif(unnest($13), '''')', own_span)
+            USING own_span, own_epoch, firsts, endings, channels, arrivals, counts, sizes, prefixes, shelves, segments, numbers, datas;
         INSERT INTO tidings.tallies AS old
             SELECT own_span, c, g, h, sum(f), max(b) FROM unnest(channels, shelves, segments, sizes, endings) AS new(c, g, h, f, b) GROUP BY c, g, h
             ON CONFLICT (span, channel, shelf, segment) DO UPDATE SET bytes = old.bytes + excluded.bytes, ends = excluded.ends;
@@ -114,19 +115,22 @@ BEGIN
 END $$;
 
 -- The first rows that end after a sequence, of one channel or of all, from one span. Those past `room` bytes are left out.
-CREATE FUNCTION tidings.read(after bigint, until bigint, own_channel bigint, most integer, room bigint, has_data boolean)
+-- One whose topics can't start with `wanted` comes with an empty payload, and takes no room.
+CREATE FUNCTION tidings.read(after bigint, until bigint, own_channel bigint, most integer, room bigint, has_data boolean, wanted bytea)
 RETURNS SETOF tidings.log LANGUAGE plpgsql AS $$
 DECLARE
     own_span integer;
 BEGIN
     SELECT min(span) INTO own_span FROM tidings.tallies WHERE ends > after AND (own_channel IS NULL OR channel = own_channel);
     IF own_span IS NOT NULL THEN
-        RETURN QUERY EXECUTE format('SELECT span, first, ends, channel, arrival, events, bytes, epoch, shelf, segment, number, CASE WHEN $6 THEN data END FROM (
-                SELECT *, sum(bytes) OVER (ORDER BY ends) - bytes AS before FROM (
-                    SELECT * FROM tidings.log_%s WHERE ends > $1 AND ($3 IS NULL OR channel = $3) ORDER BY ends LIMIT $4
+        RETURN QUERY EXECUTE format('SELECT span, first, ends, channel, arrival, events, bytes, epoch, levels, shelf,
+                CASE WHEN is_wanted THEN segment ELSE '''' END, number, CASE WHEN NOT is_wanted THEN '''' WHEN $6 THEN data END FROM (
+                SELECT *, sum(bytes * is_wanted::integer) OVER (ORDER BY ends) - bytes * is_wanted::integer AS before FROM (
+                    SELECT *, position(levels IN $7) = 1 OR position($7 IN levels) = 1 AS is_wanted
+                    FROM tidings.log_%s WHERE ends > $1 AND ($3 IS NULL OR channel = $3) ORDER BY ends LIMIT $4
                 ) AS near
             ) AS summed WHERE first < $2 AND before <= $5 ORDER BY ends', own_span)
-            USING after, until, own_channel, most, room, has_data;
+            USING after, until, own_channel, most, room, has_data, wanted;
     END IF;
 END $$;
 
@@ -146,19 +150,33 @@ BEGIN
     RETURN last;
 END $$;
 
--- Drops one span whose events have all gone, or writes anew one that is mostly dead. Gives whether there was one.
+-- Removes the rows of the segments whose events have all gone. With none, it drops one such span, or writes anew one that is
+-- mostly dead. Gives whether there was anything.
 CREATE FUNCTION tidings.reclaim(ids bigint[], floors bigint[], open_span integer) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
 DECLARE
     own_span integer;
     kept numeric;
+    gone tidings.tallies;
 BEGIN
     -- A backup holds this.
     IF NOT pg_try_advisory_xact_lock(7410, 2) THEN
         RETURN false;
     END IF;
-    SELECT span, sum(bytes) FILTER (WHERE ends > coalesce(floor, 0)) INTO own_span, kept
-        FROM tidings.tallies LEFT JOIN unnest(ids, floors) AS known(id, floor) ON id = channel WHERE span < open_span GROUP BY span
-        HAVING 4 * coalesce(sum(bytes) FILTER (WHERE ends > coalesce(floor, 0)), 0) < sum(bytes) ORDER BY span LIMIT 1;
+    FOR gone IN DELETE FROM tidings.tallies USING unnest(ids, floors) AS known(id, floor)
+        WHERE segment <> '' AND id = channel AND ends <= floor RETURNING tallies.*
+    LOOP
+        EXECUTE format('DELETE FROM tidings.log_%s WHERE channel = $1 AND segment = $2 AND ends <= $3', gone.span)
+            USING gone.channel, gone.segment, gone.ends;
+    END LOOP;
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+    SELECT spans.id, sum(bytes) FILTER (WHERE ends > coalesce(floor, 0)) INTO own_span, kept
+        FROM tidings.spans LEFT JOIN tidings.tallies ON span = spans.id LEFT JOIN unnest(ids, floors) AS known(id, floor) ON known.id = channel
+        WHERE spans.id < open_span GROUP BY spans.id
+        HAVING 4 * coalesce(sum(bytes) FILTER (WHERE ends > coalesce(floor, 0) AND segment = ''), 0) < sum(bytes) FILTER (WHERE segment = '')
+            OR count(bytes) = 0
+        ORDER BY spans.id LIMIT 1;
     IF own_span IS NULL THEN
         RETURN false;
     END IF;

@@ -79,7 +79,13 @@ impl Engine {
         }
         for ((database, segment), numbers) in lists {
             const SQL: &str = "SELECT number, data FROM tidings.fetch($1, $2)";
-            let rows = self.database(database)?.query(SQL, &[&segment, &numbers])?;
+            let named = |fault| match fault {
+                Fault::Unreachable(cause) if !database.is_empty() => {
+                    Fault::Unreachable(format!("the database `{database}`: {cause}"))
+                }
+                other => other,
+            };
+            let rows = self.database(database)?.query(SQL, &[&segment, &numbers]).map_err(named)?;
             found.extend(rows.into_iter().map(|it| ((segment, it.get(0)), it)));
         }
         Ok(found)

@@ -5,7 +5,7 @@ use super::append::{Holder, WRITERS};
 use super::pool::{PATIENCE, TIME_PER_BYTE, Values, wait};
 use super::rows::Changes;
 use super::segment::Segment;
-use super::{Engine, SPAN_AGE, signed};
+use super::{Engine, SPAN_AGE, closed, signed};
 use crate::{
     Appender, Contents, Deposit, Edits, End, Entry, Fault, Lease, Load, Ordered, Partitions, Pin,
     Writer,
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 /// What a commit may take beyond the usual, for each of its rows.
 const TIME_PER_ROW: Duration = Duration::from_micros(200);
-const COMMIT: &str = "SELECT tidings.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
+const COMMIT: &str = "SELECT tidings.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Span {
@@ -39,7 +39,7 @@ struct Scribe {
 }
 
 pub(super) fn claim(engine: Arc<Engine>) -> Result<Box<dyn Writer>, Fault> {
-    const SPAN: &str = "SELECT id, arrival, (SELECT sum(bytes) FROM tidings.tallies WHERE span = id)::bigint FROM tidings.spans ORDER BY id DESC LIMIT 1";
+    const SPAN: &str = "SELECT id, arrival, (SELECT coalesce(sum(bytes), 0) FROM tidings.tallies WHERE span = id)::bigint FROM tidings.spans ORDER BY id DESC LIMIT 1";
     let rows = engine.pool.query(
         "UPDATE tidings.head SET epoch = epoch + 1 RETURNING epoch, commits, ends, arrival",
         &[],
@@ -107,34 +107,41 @@ impl LogRow {
     }
 
     fn of_deposit(Ordered { deposit, sequence, arrival_us, pin }: &Ordered) -> Self {
-        let Deposit { channel, events, bytes, .. } = *deposit;
+        let Deposit { channel, events, bytes, ref levels, .. } = *deposit;
         Self {
             sequences: *sequence..sequence + events,
             arrival_us: *arrival_us,
-            load: Load { channel, events, bytes, payload: Vec::new() },
+            load: Load { channel, events, bytes, levels: levels.clone(), payload: Vec::new() },
             deposit: Some((deposit.clone(), pin.clone())),
         }
     }
 }
 
 impl Scribe {
-    /// Deposits the rows whose channels are placed on other databases.
+    /// Deposits the rows whose channels are placed on other databases. While one of those fails, its rows stay
+    /// in the main one, since otherwise all that shares their commit would fail.
     fn shelve(&mut self, rows: &mut [LogRow]) -> Result<(), Fault> {
         let is_due =
             |it: &&mut LogRow| it.deposit.is_none() && self.engine.is_placed(it.load.channel);
         let mut due: Vec<_> = rows.iter_mut().filter(is_due).collect();
         while !due.is_empty() {
             let outcomes = self.holder.append(&Vec::from_iter(due.iter().map(|it| &it.load)));
-            for (row, deposit) in due.iter_mut().zip(outcomes) {
-                let deposit = deposit?;
+            for (row, deposit) in std::mem::take(&mut due).into_iter().zip(outcomes) {
+                let deposit = match deposit {
+                    Ok(deposit) => deposit,
+                    Err(Fault::Fenced) => return Err(self.fence()),
+                    Err(_) => continue,
+                };
                 match self.engine.gate.lock().admit(Segment::of(&deposit)) {
                     Some(pin) => {
                         (row.deposit, row.load.payload) = (Some((deposit, pin)), Vec::new())
                     }
-                    None => self.holder.close_segment(deposit.channel),
+                    None => {
+                        self.holder.close_segment(deposit.channel);
+                        due.push(row);
+                    }
                 }
             }
-            due.retain(|it| it.deposit.is_none());
         }
         Ok(())
     }
@@ -181,7 +188,7 @@ impl Writer for Scribe {
             return Err(Fault::Fenced);
         }
         let (engine, mut rows) = (Arc::clone(&self.engine), LogRow::all(entries, deposits));
-        self.shelve(&mut rows).map_err(|it| if it == Fault::Fenced { self.fence() } else { it })?;
+        self.shelve(&mut rows)?;
         let Changes { kinds, keys: [starts, digests, rests], values } = Changes::of(edits);
         let (bytes, mut span) = (rows.iter().map(|it| it.load.bytes).sum::<u64>(), self.span);
         if bytes > 0
@@ -215,6 +222,7 @@ impl Writer for Scribe {
                 &Vec::from_iter(rows.iter().map(|it| it.arrival_us)),
                 &column(|it| it.load.events),
                 &column(|it| it.load.bytes),
+                &Vec::from_iter(rows.iter().map(|it| closed(&it.load.levels))),
                 &texts(|it| it.database.clone()),
                 &texts(|it| Segment::of(it).name()),
                 &column(|it| it.deposit.as_ref().map_or(0, |it| it.0.number)),

@@ -289,7 +289,7 @@ fn retention_drops_whole_tables_on_each_database() {
     let tables = || [tables_like(&main, "log_%"), tables_like(&other, "segment_%")];
     assert_eq!(
         (tables(), Server::sql(&main, "SELECT count(data) FROM tidings.log")),
-        ([8, 4], "21".into())
+        ([8, 5], "21".into())
     );
     (0..3).for_each(|_| store.maintain(&limits(&[(0, limit(60, 1)), (1, limit(60, 1))])));
     assert_eq!((store.sequences(), tables()), (vec![0, 39, 40], [2, 1]));
