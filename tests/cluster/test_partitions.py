@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from support.cluster import Cluster
@@ -64,6 +65,19 @@ def test_a_subscription_that_begins_amid_them_misses_none(cluster):
     for name in "ab":
         assert numbers(it for it in events if it["topic"] == f"site/{name}/49") == list(range(40))
     assert written(cluster)["b"] > 0
+
+
+def test_those_of_a_node_that_gives_no_answer_are_read_from_the_database(cluster):
+    [a] = cluster.grow(1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        b = cluster.add("--cluster-listen", "127.0.0.1:0", "--cluster-address", address)
+        cluster.settle()
+        stream = a.stream(topic="t")
+        for n in range(3):
+            b.publish("t", large(n))
+        assert [it["data"] for it in stream.take(3)] == [large(n) for n in range(3)]
+        assert written(cluster)["b"] == 3
 
 
 def test_repeats_are_left_out(cluster):

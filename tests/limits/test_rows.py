@@ -11,6 +11,10 @@ from support.server import ROOT
 
 # The file and the test that pass the limit.
 ELSEWHERE = {
+    "The deposits that a node keeps for the others; the wait for one": (
+        "tests/cluster/test_partitions.py",
+        "test_those_of_a_node_that_gives_no_answer_are_read_from_the_database",
+    ),
     "Requests to one host": (
         "tests/observers/test_http.py",
         "test_one_host_gets_four_requests_at_once",
