@@ -115,7 +115,8 @@ async fn ends(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
 /// One filter takes every event. The others are on the same topic, and it covers none of them.
 async fn transit(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
     let (mut racers, mut table) = (Vec::new(), Table::new("subscriptions beyond a transit broker"));
-    for size in TRANSIT_FILTERS {
+    let sizes = options.size.map_or(TRANSIT_FILTERS.into(), |it| vec![1, it as usize]);
+    for &size in &sizes {
         let others =
             (1..size).map(|account| format!("account = {account} AND total > {}", account % 100));
         let filters = ["EXISTS id".into()].into_iter().chain(others).collect();
@@ -123,7 +124,7 @@ async fn transit(options: &Options, core: u32, targets: &mut Targets) -> Result<
         racers.push(chain(Volatile(WebSocket), 3, &script, options, core).await?);
     }
     let rounds = rounds(&mut racers, options).await?;
-    for (place, size) in TRANSIT_FILTERS.into_iter().enumerate() {
+    for (place, size) in sizes.into_iter().enumerate() {
         let time = |turns: &[Turn], place: usize| turns[place].upstream_ns_per_event[1];
         let (name, own) = (count(size), median(rounds.iter().map(|it| time(it, place))));
         let share = median(rounds.iter().map(|it| time(it, 0) / time(it, place)));
