@@ -112,6 +112,18 @@ def test_headers(operator):
         assert sent(operator, head.format("x" * size)).recv(12)[9:] == status
 
 
+@covers("What a client sends during an HTTP stream")
+def test_a_flood_during_a_stream_is_left_unread(operator):
+    connection = sent(operator, f"GET /v1/events HTTP/1.1\r\n{SIGNED_IN}\r\n")
+    assert connection.recv(MIB).startswith(b"HTTP/1.1 200")
+    taken = 0
+    while taken < 64 * MIB and select.select([], [connection], [], 1)[1]:
+        taken += connection.send(bytes(16 << 10))
+    assert taken < 64 * MIB, "only the kernel's buffers should have taken it"
+    operator.publish("a", {"still": "served"})
+    wait_for(lambda: connection.recv(MIB), lambda received: b"served" in received)
+
+
 @covers("Connections that have not signed in")
 def test_strangers_make_way_for_newcomers(tmp_path):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

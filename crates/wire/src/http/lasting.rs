@@ -13,6 +13,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
+/// What a client sends during such a response is read only to learn when it has gone. Past this it is
+/// left unread, since no quota makes that reading wait.
+const UNASKED_BYTES_MAX: usize = 16 << 10;
+
 /// Among a response's extensions, marks one whose body has no set length and is mostly waiting.
 #[derive(Debug, Clone, Copy)]
 pub struct Lasting;
@@ -105,7 +109,7 @@ pub(super) async fn send(
     stream: &mut Stream,
     mut body: impl Body<Data = Bytes> + Unpin,
 ) -> io::Result<bool> {
-    let (mut is_silent, mut unasked) = (true, [0; 64]);
+    let (mut unasked_bytes, mut unasked) = (0, [0; 64]);
     loop {
         let next = poll_fn(|context| {
             Pin::new(&mut body)
@@ -114,9 +118,12 @@ pub(super) async fn send(
         });
         let frame = tokio::select! {
             frame = next => frame.transpose()?,
-            read = stream.read(&mut unasked) => {
-                is_silent = false;
-                if read? == 0 { return Err(io::ErrorKind::UnexpectedEof.into()) } else { continue }
+            read = stream.read(&mut unasked), if unasked_bytes < UNASKED_BYTES_MAX => {
+                match read? {
+                    0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                    bytes => unasked_bytes += bytes,
+                }
+                continue;
             }
         };
         let data = match frame.map(Frame::into_data) {
@@ -128,7 +135,7 @@ pub(super) async fn send(
         stream.write_all_buf(&mut Buf::chain(length.as_bytes(), data).chain(&b"\r\n"[..])).await?;
         stream.flush().await?;
         if is_last {
-            return Ok(is_silent);
+            return Ok(unasked_bytes == 0);
         }
     }
 }
