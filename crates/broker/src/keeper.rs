@@ -166,7 +166,7 @@ fn drop_old_keys(core: &Core, memory: &mut Memory) -> Result<(), Error> {
 pub(crate) struct Threads {
     is_stopping: Arc<AtomicBool>,
     periodic: Mutex<Vec<JoinHandle<()>>>,
-    changes: Option<JoinHandle<()>>,
+    changes: Option<(mpsc::Sender<Change>, JoinHandle<()>)>,
 }
 
 pub(crate) fn spawn(
@@ -180,13 +180,10 @@ pub(crate) fn spawn(
 }
 
 impl Threads {
-    pub fn spawn(
-        core: &Arc<Core>,
-        is_stepped: bool,
-    ) -> Result<(mpsc::Sender<Change>, Self), Error> {
+    pub fn spawn(core: &Arc<Core>, is_stepped: bool) -> Result<Self, Error> {
         let mut threads = Self::default();
         let ((sender, receiver), own) = (mpsc::channel(), Arc::clone(core));
-        threads.changes = Some(spawn("changes", move || changes::run(&own, &receiver))?);
+        threads.changes = Some((sender, spawn("changes", move || changes::run(&own, &receiver))?));
         if !is_stepped {
             let writer = threads.repeat("writer", core, |core| Ok(commit::flush(core)))?;
             core.commit.lock().bell.get_or_init(|| writer);
@@ -206,7 +203,13 @@ impl Threads {
             }
             threads.repeat("upkeep", core, upkeep)?;
         }
-        Ok((sender, threads))
+        Ok(threads)
+    }
+
+    /// Hands a change of the index to the thread that makes them.
+    pub fn change(&self, change: Change) -> Result<(), Error> {
+        let (sender, _) = self.changes.as_ref().ok_or(Error::Unavailable)?;
+        sender.send(change).map_err(|_| Error::Unavailable)
     }
 
     /// Does `work` at each tick, when its thread is woken, and again at once if it says so.
@@ -251,6 +254,9 @@ impl Drop for Threads {
     /// Waits for them all, so that the store is free once the last handle has gone.
     fn drop(&mut self) {
         self.stop();
-        let _ = self.changes.take().map(JoinHandle::join);
+        if let Some((sender, handle)) = self.changes.take() {
+            drop(sender);
+            let _ = handle.join();
+        }
     }
 }

@@ -113,7 +113,7 @@ use cluster::Role as Part;
 use commit::Commit;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tidings_event::{Origin, Publisher, Stamp};
 use tidings_matcher::Index;
@@ -164,8 +164,6 @@ impl Default for Options {
 pub struct Broker {
     core: Arc<Core>,
     caller: Arc<access::Caller>,
-    /// Dropped before `threads`, one of which waits for the last of these to go.
-    changes: mpsc::Sender<changes::Change>,
     threads: Arc<keeper::Threads>,
 }
 
@@ -339,9 +337,9 @@ impl Broker {
         if core.hub().is_some() {
             cluster::Hub::begin(&core)?;
         }
-        let (changes, threads) = keeper::Threads::spawn(&core, options.is_stepped)?;
+        let threads = keeper::Threads::spawn(&core, options.is_stepped)?;
         let caller = Arc::new(access::Caller::new(Arc::clone(&core.access.operator)));
-        Ok(Self { core, caller, changes, threads: Arc::new(threads) })
+        Ok(Self { core, caller, threads: Arc::new(threads) })
     }
 
     pub fn session(&self) -> Session {

@@ -45,7 +45,7 @@ impl Session {
 
     /// Whether it has something that goes before any live event.
     fn is_ready(&self) -> bool {
-        !self.ahead.is_empty() || !self.replayed.is_empty()
+        !self.ahead.is_empty() || self.replays.front().is_some_and(|it| !it.found.is_empty())
     }
 
     fn step(&mut self, waker: &Waker) -> Next {
@@ -97,7 +97,7 @@ impl Session {
         let Some(replay) = self.replays.front_mut() else { return };
         let version = replay.version;
         let Some(wanted) = self.versions.selection_of(version) else { return };
-        if let Some((gap, position)) = replay.step(&self.broker.core, wanted, &mut self.replayed) {
+        if let Some((gap, position)) = replay.step(&self.broker.core, wanted) {
             let id = self.versions.get(version).map(|version| version.id);
             self.count_losses(gap, id.map(|id| (id, 0)), position);
         }
@@ -126,7 +126,7 @@ impl Session {
 
     /// Gives back what only a busy session needs.
     fn rest(&mut self) {
-        (self.scanner, self.ahead, self.replayed, self.replays) = Default::default();
+        (self.scanner, self.ahead, self.replays) = Default::default();
         self.lanes.all.iter_mut().for_each(|lane| lane.queue.shrink());
     }
 }

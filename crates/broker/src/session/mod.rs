@@ -55,8 +55,6 @@ pub struct Session {
     tally: Option<Box<Tally>>,
     /// These come before any more live events.
     replays: VecDeque<Replay>,
-    /// What the first of `replays` has found.
-    replayed: Queue,
     lanes: Lanes,
     /// For the backlog. It exists only while it is needed.
     scanner: Option<Box<Scanner>>,
@@ -72,7 +70,7 @@ impl Session {
             Arc::new(Outbox::new(broker.core.take_connection(), broker.caller.principal.owner()));
         let slot = broker.core.commit.lock().outboxes.attach(Arc::clone(&outbox));
         broker.core.metrics.sessions.inc();
-        let (versions, ahead, replays, replayed, lanes, recipients) = Default::default();
+        let (versions, ahead, replays, lanes, recipients) = Default::default();
         Self {
             charges: BTreeMap::new(),
             is_screened: broker.caller.principal.hides_fields(),
@@ -85,7 +83,6 @@ impl Session {
             has_just_fired: false,
             tally: None,
             replays,
-            replayed,
             lanes,
             scanner: None,
             is_finite: false,
@@ -304,7 +301,7 @@ impl Session {
     }
 
     fn send(&self, change: Change) -> Result<(), Error> {
-        self.broker.changes.send(change).map_err(|_| Error::Unavailable)
+        self.broker.threads.change(change)
     }
 
     /// Arranges for what comes before `live_from`, and gives the position that it all starts after.

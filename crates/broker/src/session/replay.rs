@@ -17,6 +17,8 @@ pub(super) const STEP_VALUES: usize = 256;
 #[derive(Debug)]
 pub(super) struct Replay {
     pub version: u32,
+    /// What its last step found, and is still to be handed out.
+    pub found: Queue,
     /// Events from this sequence on come live.
     end: u64,
     past: Past,
@@ -52,13 +54,16 @@ impl Replay {
         let next = plan.first();
         let gaps = Vec::from_iter(plan.gap.map(|gap| (next, gap)));
         let reading = Reading { plan, next, entries: VecDeque::new(), read_until: next, gaps };
-        let replay = Self { version, end, past: Past::Log(reading), scanner: None };
-        Some(replay).filter(|replay| !replay.is_done())
+        Some(Self::new(version, end, Past::Log(reading))).filter(|replay| !replay.is_done())
     }
 
     /// Values that were set from the sequence `end` on are left out.
     pub fn of_state(version: u32, end: u64) -> Self {
-        Self { version, end, past: Past::State(Listing::default()), scanner: None }
+        Self::new(version, end, Past::State(Listing::default()))
+    }
+
+    fn new(version: u32, end: u64, past: Past) -> Self {
+        Self { version, found: Queue::default(), end, past, scanner: None }
     }
 
     pub fn is_done(&self) -> bool {
@@ -76,24 +81,19 @@ impl Replay {
         }
     }
 
-    /// Adds the next few events to an empty `queue`. A gap that it gives comes before them.
-    pub fn step(
-        &mut self,
-        core: &Core,
-        wanted: &Selection,
-        queue: &mut Queue,
-    ) -> Option<(Gap, Position)> {
-        let Self { version, end, past, scanner } = self;
+    /// Finds the next few events, once the last are handed out. A gap that it gives comes before them.
+    pub fn step(&mut self, core: &Core, wanted: &Selection) -> Option<(Gap, Position)> {
+        let Self { version, found, end, past, scanner } = self;
         let scanner = scanner.get_or_insert_with(|| Scanner::for_replay(core, *version, wanted));
         match past {
-            Past::Log(reading) => reading.step(core, wanted, *end, scanner, queue),
+            Past::Log(reading) => reading.step(core, wanted, *end, scanner, found),
             Past::State(listing) => {
                 let (entries, gap) = listing.step(core, wanted);
                 for entry in entries {
                     if entry.sequence < *end && scanner.matches(&entry) {
                         let prefix = Position::of_state(core, entry.sequence).prefix;
                         let parcel = Parcel::with_prefix(Arc::new(entry), Source::Log, prefix);
-                        queue.push(parcel, &[Hit { index: 0, version: *version }]);
+                        found.push(parcel, &[Hit { index: 0, version: *version }]);
                     }
                 }
                 gap.map(|gap| (gap, Position::of_state(core, 0)))

@@ -15,6 +15,7 @@ use tidings_event::Origin;
 #[derive(Debug, Clone, Copy)]
 enum Spring {
     Ahead,
+    /// The first of them.
     Replay,
     Lane(Turn),
 }
@@ -52,10 +53,10 @@ impl Session {
     fn next_spring(&mut self) -> Option<Spring> {
         if !self.ahead.is_empty() {
             Some(Spring::Ahead)
-        } else if self.replays.is_empty() {
-            self.lanes.next().map(Spring::Lane)
+        } else if let Some(replay) = self.replays.front() {
+            (!replay.found.is_empty()).then_some(Spring::Replay)
         } else {
-            (!self.replayed.is_empty()).then_some(Spring::Replay)
+            self.lanes.next().map(Spring::Lane)
         }
     }
 
@@ -63,7 +64,7 @@ impl Session {
     fn queue(&self, spring: Spring) -> &Queue {
         match spring {
             Spring::Ahead => &self.ahead,
-            Spring::Replay => &self.replayed,
+            Spring::Replay => &self.replays[0].found,
             Spring::Lane(turn) => &self.lanes.all[turn.lane].queue,
         }
     }
@@ -73,7 +74,7 @@ impl Session {
     fn advance(&mut self, spring: Spring, hits: usize, sequence: u64) {
         match spring {
             Spring::Ahead => self.ahead.advance(hits),
-            Spring::Replay => self.replayed.advance(hits),
+            Spring::Replay => self.replays[0].found.advance(hits),
             Spring::Lane(turn) => {
                 let lane = &mut self.lanes.all[turn.lane];
                 lane.queue.advance(hits);

@@ -14,10 +14,9 @@ pub(super) struct Version {
 
 #[derive(Debug, Default)]
 pub(super) struct Versions {
-    /// Kept apart from the selections, since every delivery looks here.
-    all: HashMap<u32, Version>,
-    /// Boxed, since most sessions have one, and a map has room for several.
-    selections: HashMap<u32, Box<Selection>>,
+    /// The selection is boxed, since every delivery looks here, and most sessions have one while a
+    /// map has room for several.
+    all: HashMap<u32, (Version, Box<Selection>)>,
     /// By subscription.
     current: HashMap<u32, u32>,
     /// Versions that have ended but may still have events to hand out, in order of their ends.
@@ -36,11 +35,11 @@ impl Versions {
 
     #[inline]
     pub fn get(&self, version: u32) -> Option<&Version> {
-        self.all.get(&version)
+        self.all.get(&version).map(|(version, _)| version)
     }
 
     pub fn selection_of(&self, version: u32) -> Option<&Selection> {
-        self.selections.get(&version).map(Box::as_ref)
+        self.all.get(&version).map(|(_, selection)| &**selection)
     }
 
     /// A subscription's current version and its selection.
@@ -50,15 +49,15 @@ impl Versions {
     }
 
     pub fn selections(&self) -> impl Iterator<Item = (u32, &Selection)> {
-        self.selections.iter().map(|(version, selection)| (*version, &**selection))
+        self.all.iter().map(|(version, (_, selection))| (*version, &**selection))
     }
 
     /// Forgets everything, and gives each subscription's selection, the oldest version first.
     pub fn take_current(&mut self) -> Vec<Selection> {
-        let Self { current, mut selections, .. } = std::mem::take(self);
+        let Self { current, mut all, .. } = std::mem::take(self);
         let mut versions: Vec<u32> = current.into_values().collect();
         versions.sort_unstable();
-        versions.iter().filter_map(|version| selections.remove(version)).map(|it| *it).collect()
+        versions.iter().filter_map(|version| all.remove(version)).map(|(_, it)| *it).collect()
     }
 
     /// A number other than 0 that is not in use, and has not been for a very long time.
@@ -75,14 +74,14 @@ impl Versions {
     pub fn start(&mut self, version: u32, id: u32, selection: Selection, sequence: u64) {
         self.end(id, sequence);
         self.current.insert(id, version);
-        self.all.insert(version, Version { id, sequences: sequence..u64::MAX });
-        self.selections.insert(version, Box::new(selection));
+        self.all
+            .insert(version, (Version { id, sequences: sequence..u64::MAX }, Box::new(selection)));
     }
 
     /// Ends a subscription's current version before `sequence`.
     pub fn end(&mut self, id: u32, sequence: u64) {
         if let Some(old) = self.current.remove(&id) {
-            self.all.entry(old).and_modify(|old| old.sequences.end = sequence);
+            self.all.entry(old).and_modify(|(old, _)| old.sequences.end = sequence);
             self.ended.push_back(old);
         }
     }
@@ -91,24 +90,19 @@ impl Versions {
     pub fn remove(&mut self, id: u32) -> Vec<u32> {
         let mut gone: Vec<u32> = self.current.remove(&id).into_iter().collect();
         self.ended.retain(|version| {
-            let stays = self.all[version].id != id;
+            let stays = self.all[version].0.id != id;
             gone.extend((!stays).then_some(version));
             stays
         });
-        gone.iter().for_each(|version| self.forget(*version));
+        gone.iter().for_each(|version| drop(self.all.remove(version)));
         gone
     }
 
     /// Forgets one version that has no events from `sequence()` on, if there is one.
     pub fn retire_before(&mut self, sequence: impl Fn() -> u64) -> Option<u32> {
         let version =
-            self.ended.pop_front_if(|version| self.all[&*version].sequences.end <= sequence())?;
-        self.forget(version);
-        Some(version)
-    }
-
-    fn forget(&mut self, version: u32) {
+            self.ended.pop_front_if(|version| self.all[&*version].0.sequences.end <= sequence())?;
         self.all.remove(&version);
-        self.selections.remove(&version);
+        Some(version)
     }
 }

@@ -400,9 +400,9 @@ impl Protocol for Mqtt {
 mod tests {
     use super::*;
 
-    /// The allocator's next size is a quarter larger.
+    /// The allocator's next size is a kibibyte.
     #[test]
-    fn an_idle_connection_fits_in_a_kibibyte() {
-        assert!(size_of::<Link>() + size_of::<Mqtt>() <= 1024);
+    fn an_idle_connection_fits_in_896_bytes() {
+        assert!(size_of::<Link>() + size_of::<Mqtt>() <= 896);
     }
 }
