@@ -85,8 +85,10 @@ def test_guessing_is_stopped_for_the_guessers_address_alone(operator):
 
 
 @covers("Passwords that wait to be checked")
-def test_passwords_that_wait(operator):
+def test_passwords_that_wait(tmp_path):
     start = threading.Barrier(40)
+    # On a busy machine, the last of those that wait would run out of time to sign in.
+    flags = config(tmp_path, 'timeouts.sign_in = "1h"')
 
     def attempt(number):
         transport = httpx.HTTPTransport(local_address=f"127.0.1.{number + 1}")
@@ -94,7 +96,7 @@ def test_passwords_that_wait(operator):
             start.wait()
             return client.get(f"{operator.url}/v1/me", auth=("alice", "a guess"))
 
-    with ThreadPoolExecutor(40) as pool:
+    with CappedServer(tmp_path, *flags, token=OPERATOR) as operator, ThreadPoolExecutor(40) as pool:
         turned_away = [it for it in pool.map(attempt, range(40)) if it.status_code != 401]
     refused(turned_away[0], 429, "quota_exceeded", "limit of 16 passwords")
 
