@@ -85,6 +85,23 @@ def test_without_the_challenge_nothing_changes(server, endpoint, answer):
     assert (subscriptions(server), query(endpoint.others[0])["own"]) == ([], "1")
 
 
+def test_a_subscriber_hears_when_it_is_refused_after_its_challenge(sender, endpoint):
+    alice = sender.tenant("alice", subscribe="t", quotas={"subscriptions": 1})
+
+    def filling_the_quota(request):
+        if query(request)["hub.mode"] == "denied":
+            return 200
+        alice.put("/v1/subscriptions/other", topic="t")
+        return confirming(request)
+
+    endpoint.handshake = filling_the_quota
+    assert ask(alice, "subscribe", topic="t", callback=f"{endpoint.url}?own=1").status_code == 202
+    [denial] = map(query, wait_for(lambda: endpoint.others[1:]))
+    assert "`subscriptions`" in denial.pop("hub.reason")
+    assert denial == {"own": "1", "hub.mode": "denied", "hub.topic": "t"}
+    assert [it["name"] for it in subscriptions(alice)] == ["other"]
+
+
 def test_an_anonymous_subscriber_has_its_role_and_cant_touch_others(sender, endpoint):
     endpoint.handshake, stranger = confirming, sender.signed_in()
     problem(ask(stranger, "subscribe", topic="t", callback=endpoint.url), 401, "unauthenticated")

@@ -18,7 +18,7 @@ use std::time::Duration;
 use tidings_broker::{Broker, Error, PublishOptions, SubscriptionFields, units};
 use tidings_event::limits::BODY_BYTES_MAX;
 use tidings_event::{Batch, EventBuf};
-use tidings_wire::door::{Patience, Request, Target, Unfit};
+use tidings_wire::door::{Answer, Patience, Request, Target, Unfit};
 use tokio::time::timeout;
 use topic::Topic;
 
@@ -138,6 +138,9 @@ async fn change(call: Call, form: &Form) -> Reply {
         managed_by: Some("websub".into()),
         ..Default::default()
     };
+    let (mut denial, is_trusted) = (url.clone(), call.broker().is_trusted());
+    denial.query_pairs_mut().extend_pairs([("hub.mode", "denied"), ("hub.topic", topic_url)]);
+    let denial = (mode == "subscribe").then_some(denial);
     let lease = (mode == "subscribe").then(|| ("hub.lease_seconds", lease_s.to_string()));
     url.query_pairs_mut()
         .extend_pairs([("hub.mode", mode), ("hub.topic", topic_url), ("hub.challenge", &challenge)])
@@ -156,10 +159,17 @@ async fn change(call: Call, form: &Form) -> Reply {
         None => broker.delete_subscription(&name),
     };
     gateway.entrance.tasks.clone().spawn_until_stopping(async move {
-        let outcome = match verify(&gateway, &verification, &challenge).await {
-            Ok(()) => blocking(move || Ok(work(&broker)?)).await.map_err(|problem| problem.detail),
-            refused => refused,
-        };
+        let mut outcome = verify(&gateway, &verification, &challenge).await;
+        if outcome.is_ok() {
+            outcome = blocking(move || Ok(work(&broker)?)).await.map_err(|problem| problem.detail);
+            // Having echoed the challenge, it takes itself to be subscribed unless it hears otherwise.
+            if let (Err(reason), Some(mut denial)) = (&outcome, denial) {
+                denial.query_pairs_mut().append_pair("hub.reason", reason);
+                if let Ok(denial) = gateway.outside.door.target(denial.as_str(), is_trusted) {
+                    call_back(&gateway, &denial).await.ok();
+                }
+            }
+        }
         if let Err(cause) = outcome {
             tracing::info!(
                 host = verification.url.host_str(),
@@ -171,10 +181,14 @@ async fn change(call: Call, form: &Form) -> Reply {
     Ok(StatusCode::ACCEPTED.into_response())
 }
 
-async fn verify(gateway: &Gateway, target: &Target, challenge: &str) -> Result<(), String> {
+async fn call_back(gateway: &Gateway, target: &Target) -> Result<Answer, String> {
     let (request, patience) = (&Request::get(), Patience { bytes: 256, time: ANSWER_TIME });
     let answer = timeout(ANSWER_TIME, gateway.outside.door.send(target, request, patience)).await;
-    match answer.map_err(|_| "the subscriber didn't answer in time")?? {
+    Ok(answer.map_err(|_| "the subscriber didn't answer in time")??)
+}
+
+async fn verify(gateway: &Gateway, target: &Target, challenge: &str) -> Result<(), String> {
+    match call_back(gateway, target).await? {
         answer
             if (200..300).contains(&answer.status)
                 && answer.body.trim_ascii() == challenge.as_bytes() =>
