@@ -5,6 +5,7 @@ import time
 
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.clients import bodies
 from support.identity import provider
@@ -61,6 +62,7 @@ def test_a_token_that_is_not_right_is_refused_with_the_cause(operator, issuer):
         (issuer.token(sub="a\nb"), "control character"),
         (f"{head}.{issuer.token('mallory').split('.')[1]}.{signature}", "wrong signature"),
         (jwt.encode(claims, None, "none"), "not signed"),
+        (jwt.encode(claims, ec.generate_private_key(ec.SECP521R1()), "ES512"), "ES256, ES384"),
         (jwt.encode(claims, bytes(32), "HS256", {"kid": "shared"}), "shared secret"),
     ]:
         detail = problem(me(operator, token), 401, "unauthenticated")["detail"]

@@ -70,7 +70,7 @@ impl Verifier {
             return Err(invalid(&format!("is over the limit of {TOKEN_BYTES_MAX} bytes")));
         }
         let unchecked = jsonwebtoken::dangerous::insecure_decode::<Value>(token)
-            .map_err(|_| invalid("is malformed, or is not signed"))?;
+            .map_err(|_| invalid("is malformed, or is not signed by RSA, ES256, ES384 or EdDSA"))?;
         let (header, named) = (unchecked.header, unchecked.claims["iss"].as_str());
         let found = self.0.iter().find(|(settings, _)| Some(&*settings.issuer) == named);
         let (settings, keys) =
