@@ -184,7 +184,7 @@ async fn change(call: Call, form: &Form) -> Reply {
 async fn call_back(gateway: &Gateway, target: &Target) -> Result<Answer, String> {
     let (request, patience) = (&Request::get(), Patience { bytes: 256, time: ANSWER_TIME });
     let answer = timeout(ANSWER_TIME, gateway.outside.door.send(target, request, patience)).await;
-    Ok(answer.map_err(|_| "the subscriber didn't answer in time")??)
+    answer.map_err(|_| "the subscriber didn't answer in time")?
 }
 
 async fn verify(gateway: &Gateway, target: &Target, challenge: &str) -> Result<(), String> {
