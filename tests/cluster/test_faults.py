@@ -237,6 +237,38 @@ def test_a_node_that_loses_only_the_database_gives_up_its_work(cluster, postgres
         b.stop()
 
 
+def test_a_node_that_wakes_up_to_digests_that_another_has_filled_leaves_them_whole(cluster):
+    a, b = cluster.grow(2)
+    for n in range(16):
+        Subscription(a, f"d{n}", topic="t", digest={"every": "8s"}, to=f"topic:digests/{n}")
+
+    def publish_and_wait_until_held(first, until):
+        a.publish_lines("t", [{"n": n} for n in range(first, until)])
+        for n in range(16):
+            wait_for(lambda n=n: a.get(f"/v1/subscriptions/d{n}")["held"] in (until, 0))
+
+    publish_and_wait_until_held(0, 1)
+    due = time.monotonic() + 8
+    b.process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: cluster.status(a), lambda it: it["a"]["shards"] == 256)
+    publish_and_wait_until_held(1, 5)
+    # So they are due and still open when `b` wakes, and have more than it remembers.
+    a.process.send_signal(signal.SIGSTOP)
+    time.sleep(max(0, due - time.monotonic()))
+    b.process.send_signal(signal.SIGCONT)
+    time.sleep(0.5)
+    a.process.send_signal(signal.SIGCONT)
+    assert b.process.poll() is None
+    cluster.settle()
+    for n in range(16):
+
+        def digested(n=n):
+            digests = a.stored(topic=f"digests/{n}")
+            return [one["data"]["n"] for it in digests for one in it["data"]["events"]]
+
+        assert wait_for(digested, lambda it: len(it) >= 5) == [0, 1, 2, 3, 4]
+
+
 def test_a_writer_that_wakes_up_cannot_write_under_its_old_lease(cluster, postgres):
     a, b = cluster.grow(2)
     early = a.websocket()

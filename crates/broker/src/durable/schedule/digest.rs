@@ -43,6 +43,12 @@ pub(super) struct Open {
     by: Names,
 }
 
+impl Open {
+    fn take_out(&mut self, bytes: usize) {
+        (self.count, self.bytes) = (self.count.saturating_sub(1), self.bytes.saturating_sub(bytes));
+    }
+}
+
 /// The row of one event of an open digest.
 struct Held<'a> {
     due_us: i64,
@@ -202,12 +208,17 @@ impl Sorter<'_, '_> {
             let (held, sequence) =
                 (Held::read(&row)?, key.last_chunk().copied().map_or(0, u64::from_be_bytes));
             if sequence == first || self.visit.is_pending(held.lane, sequence)? {
-                (open.count, open.bytes) = (open.count - 1, open.bytes - held.bytes);
-                self.visit.front.progress.held -= 1;
-                self.sheet.set_row(key, None);
+                open.take_out(held.bytes);
+                self.remove_held(key);
             }
         }
         Ok(())
+    }
+
+    fn remove_held(&mut self, key: Vec<u8>) {
+        self.sheet.set_row(key, None);
+        let held = &mut self.visit.front.progress.held;
+        *held = held.saturating_sub(1);
     }
 
     pub fn is_held(&self, serial: u64, sequence: u64) -> Result<bool, Error> {
@@ -227,12 +238,11 @@ impl Sorter<'_, '_> {
         if due_us <= arrival_us {
             return Ok(());
         }
-        (open.count, open.bytes) = (open.count - 1, open.bytes - Held::read(&row)?.bytes);
-        self.sheet.set_row(key, None);
+        open.take_out(Held::read(&row)?.bytes);
+        self.remove_held(key);
         self.sheet.set((Shelf::Digests, &print), Some(due_us), Some((due_us, open)));
         self.visit.mark(lane, sequence, Mark::Superseded);
-        let progress = &mut self.visit.front.progress;
-        (progress.held, progress.superseded) = (progress.held - 1, progress.superseded + 1);
+        self.visit.front.progress.superseded += 1;
         Ok(())
     }
 
@@ -254,10 +264,9 @@ impl Sorter<'_, '_> {
         for (key, row) in self.sheet.rows(from, until, usize::MAX)? {
             let sequence = key.last_chunk().copied().map_or(0, u64::from_be_bytes);
             let (held, stamp) = (Held::read(&row)?, Self::stamp(core, sequence));
-            self.sheet.set_row(key, None);
+            self.remove_held(key);
             self.bytes += held.bytes;
             let progress = &mut self.visit.front.progress;
-            progress.held -= 1;
             let sight = match held.is_firing {
                 true if sequence < settings.withheld_before => Sight::Nothing,
                 true => Sight::Whole,

@@ -1,4 +1,7 @@
 //! What a subscription's stages remember, as one visit sees it: the stored rows, under its own changes.
+//!
+//! A node that has lost a shard, and doesn't know yet, sees its next holder's rows. What it makes of them is
+//! refused, but until then there may be more rows than it has counted, so counts stop at zero.
 
 use super::key::Print;
 use crate::Error;
@@ -75,7 +78,7 @@ impl<'a> Sheet<'a> {
                 self.set_row(Shelf::Due.key(self.id, &parts), value);
             }
         }
-        self.keys = self.keys + u64::from(new.is_some()) - u64::from(old_us.is_some());
+        self.keys = (self.keys + u64::from(new.is_some())).saturating_sub(old_us.is_some().into());
         self.set_row(shelf.key(self.id, &[print]), new.as_ref().map(tables::encode));
     }
 
