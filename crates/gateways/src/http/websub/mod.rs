@@ -18,7 +18,7 @@ use std::time::Duration;
 use tidings_broker::{Broker, Error, PublishOptions, SubscriptionFields, units};
 use tidings_event::limits::BODY_BYTES_MAX;
 use tidings_event::{Batch, EventBuf};
-use tidings_wire::door::{Answer, Patience, Request, Target, Unfit};
+use tidings_wire::door::{Answer, Patience, Request, Target, Unfit, Url};
 use tokio::time::timeout;
 use topic::Topic;
 
@@ -162,12 +162,8 @@ async fn change(call: Call, form: &Form) -> Reply {
         let mut outcome = verify(&gateway, &verification, &challenge).await;
         if outcome.is_ok() {
             outcome = blocking(move || Ok(work(&broker)?)).await.map_err(|problem| problem.detail);
-            // Having echoed the challenge, it takes itself to be subscribed unless it hears otherwise.
-            if let (Err(reason), Some(mut denial)) = (&outcome, denial) {
-                denial.query_pairs_mut().append_pair("hub.reason", reason);
-                if let Ok(denial) = gateway.outside.door.target(denial.as_str(), is_trusted) {
-                    call_back(&gateway, &denial).await.ok();
-                }
+            if let (Err(reason), Some(denial)) = (&outcome, denial) {
+                deny(&gateway, denial, reason, is_trusted).await;
             }
         }
         if let Err(cause) = outcome {
@@ -179,6 +175,14 @@ async fn change(call: Call, form: &Form) -> Reply {
         }
     });
     Ok(StatusCode::ACCEPTED.into_response())
+}
+
+/// A subscriber that has echoed the challenge takes itself to be subscribed, unless it hears otherwise.
+async fn deny(gateway: &Gateway, mut url: Url, reason: &str, is_trusted: bool) {
+    url.query_pairs_mut().append_pair("hub.reason", reason);
+    if let Ok(target) = gateway.outside.door.target(url.as_str(), is_trusted) {
+        call_back(gateway, &target).await.ok();
+    }
 }
 
 async fn call_back(gateway: &Gateway, target: &Target) -> Result<Answer, String> {
