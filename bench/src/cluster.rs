@@ -119,7 +119,8 @@ async fn publishes(options: &Options, database: &Database, targets: &mut Targets
         0,
     );
     for body_bytes in [128, 1024] {
-        let (events, body) = ((TURN_BYTES / body_bytes) as u64, plain_body(body_bytes));
+        let turn_bytes = options.size.map_or(TURN_BYTES, |mebibytes| (mebibytes as usize) << 20);
+        let (events, body) = ((turn_bytes / body_bytes) as u64, plain_body(body_bytes));
         let (input, mut turns) = (rows(events, &body), [const { Vec::new() }; 4]);
         for _ in 0..=options.rounds() {
             database.sql("SET client_min_messages = error; DROP TABLE IF EXISTS copied; CREATE TABLE copied (sequence bigint, topic text, body bytea)", &[])?;
@@ -181,7 +182,7 @@ async fn placed(options: &Options, main: &Database, side: &Database) -> Result<(
 async fn shares(options: &Options, database: &Database, targets: &mut Targets) -> Result<()> {
     let (mut nodes, (address, tally)) =
         (database.cluster(options, "shares", 3, &[])?, receiver::listen().await?);
-    let subscriptions = options.size.map_or(SUBSCRIPTIONS, u64::from);
+    let subscriptions = options.size_or(SUBSCRIPTIONS);
     let line = |n| {
         format!(
             "{}\n",
@@ -191,13 +192,14 @@ async fn shares(options: &Options, database: &Database, targets: &mut Targets) -
     for some in Vec::from_iter((0..subscriptions).map(line)).chunks(SUBSCRIPTIONS as usize) {
         nodes[0].request("POST", "/v1/subscriptions", &some.concat())?;
     }
+    let patience = PATIENCE * subscriptions.div_ceil(SUBSCRIPTIONS) as u32;
     let deliver = async |node: &Server, events: u64| {
         let (start, expected) = (Instant::now(), tally.borrow().requests + events * subscriptions);
         while fill(node, "t", &mut [plain_body(128)], events).await.is_err() {
             ensure!(start.elapsed() < PATIENCE, "publishes are refused: {}", node.log());
         }
         while tally.borrow().requests < expected {
-            ensure!(start.elapsed() < PATIENCE, "deliveries have stalled: {}", node.log());
+            ensure!(start.elapsed() < patience, "deliveries have stalled: {}", node.log());
             tokio::time::sleep(POLL).await;
         }
         // Until all are acknowledged, a node's death has them sent again.

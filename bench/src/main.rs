@@ -102,7 +102,7 @@ struct Options {
     /// For a profiler: run only Tidings, in longer rounds and without brute force
     #[arg(long)]
     alone: bool,
-    /// Of `moving`, `connections`, `links`, `grants`, `neighbours` and `cluster`, run only the rows whose names have this text
+    /// Of `moving`, `connections`, `links`, `synced`, `grants`, `neighbours` and `cluster`, run only the rows whose names have this text
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     rows: String,
     /// Turns that each engine takes [default: 5]
@@ -143,6 +143,10 @@ impl Options {
             None if self.alone => Duration::from_secs(2),
             None => usual,
         }
+    }
+
+    fn size_or(&self, usual: u64) -> u64 {
+        self.size.map_or(usual, u64::from)
     }
 
     fn sizes(&self, usual: &[u32]) -> Vec<u32> {

@@ -1,6 +1,6 @@
 //! The `plugins` workload: what a plug-in that reads each event and lets it pass adds to the server's time.
 
-use crate::durable::{fill, number, roomy_server};
+use crate::durable::{fill, mebibytes, number, roomy_server};
 use crate::moving::load::plain_body;
 use crate::race::median;
 use crate::report::{Table, Targets, figures};
@@ -19,19 +19,21 @@ const CODE: &str = r#"(module
             (then unreachable))))"#;
 
 /// The server's microseconds for each event, until the topic's subscription has republished them all, if it has one.
-async fn turn(server: &Server, topic: &str) -> Result<f64> {
+async fn turn(server: &Server, topic: &str, events: u64) -> Result<f64> {
     let cpu_before = server.cpu_time()?;
-    fill(server, topic, &mut [plain_body(BODY_BYTES)], EVENTS).await?;
+    fill(server, topic, &mut [plain_body(BODY_BYTES)], events).await?;
     while topic.starts_with("out")
         && number(server, &format!("/v1/subscriptions/{topic}"), "pending")? > 0
     {
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        // The server counts the backlog for each answer, so a longer one is asked about less often.
+        tokio::time::sleep(Duration::from_micros(events / 2)).await;
     }
-    Ok((server.cpu_time()? - cpu_before).as_secs_f64() * 1e6 / EVENTS as f64)
+    Ok((server.cpu_time()? - cpu_before).as_secs_f64() * 1e6 / events as f64)
 }
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## plugins");
+    let events = options.size_or(EVENTS);
     process::run_load(async |core| {
         let (server, mut table) =
             (roomy_server(&options.tidings, Some(core))?, Table::new("µs for an event"));
@@ -47,8 +49,8 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
         for (place, topic) in [("on a channel", "in"), ("on a subscription", "out")] {
             let (mut plain, mut plugged) = (Vec::new(), Vec::new());
             for _ in 0..options.rounds() {
-                plain.push(turn(&server, topic).await?);
-                plugged.push(turn(&server, &format!("{topic}-plugged")).await?);
+                plain.push(turn(&server, topic, events).await?);
+                plugged.push(turn(&server, &format!("{topic}-plugged"), events).await?);
             }
             let (plain, plugged) = (median(plain), median(plugged));
             table.set(place, "without", figures(plain));
@@ -57,6 +59,7 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
         }
         ensure!(server.metric("plugin_failures_total")? == 0, "the plug-in failed");
         table.print();
+        println!("\nResident at the most: {} MiB.", figures(mebibytes(server.memory_bytes()?.1)));
         Ok(())
     })
 }

@@ -52,7 +52,7 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 
 async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
     let (large, mut table, mut drains) =
-        (options.size.map_or(10_000_000, u64::from), Table::new("backlog"), Vec::new());
+        (options.size_or(10_000_000), Table::new("backlog"), Vec::new());
     let path = format!("/v1/subscriptions/{NAME}");
     for events in [large / 10, large] {
         let mut server = roomy_server(&options.tidings, Some(core))?;

@@ -16,7 +16,7 @@ use tidings_event::Event;
 use tokio::time::timeout;
 
 const TURN: Duration = Duration::from_millis(1200);
-const IN_FLIGHT: usize = 256;
+const IN_FLIGHT: u64 = 256;
 /// Redis reads little from one connection before it syncs, so it also gets to race on several.
 const CONNECTIONS: [usize; 3] = [1, 4, 16];
 
@@ -80,9 +80,9 @@ struct Racer {
 }
 
 impl Racer {
-    async fn turn(&mut self, length: Duration) -> Result<()> {
+    async fn turn(&mut self, length: Duration, in_flight: usize) -> Result<()> {
         let (start, cpu_before, window) =
-            (Instant::now(), self.server.cpu_time()?, IN_FLIGHT / self.clients.len());
+            (Instant::now(), self.server.cpu_time()?, in_flight.div_ceil(self.clients.len()));
         let all = try_join_all(
             self.clients.iter_mut().map(|client| client.publish(window, start + length)),
         );
@@ -126,10 +126,9 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
     let (peer, mut table, mut bests) =
         (server::version("redis-server")?, Table::new("connections"), [0.0; 3]);
-    let mut racers = Vec::new();
-    for connections in CONNECTIONS
-        .into_iter()
-        .filter(|count| options.size.is_none_or(|size| size as usize == *count))
+    let (mut racers, in_flight) = (Vec::new(), options.size_or(IN_FLIGHT) as usize);
+    for connections in
+        CONNECTIONS.into_iter().filter(|count| count.to_string().contains(&options.rows))
     {
         for side in 0..if options.alone { 1 } else { 3 } {
             let server = if side < 2 {
@@ -150,7 +149,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
     }
     for _ in 0..=options.rounds() {
         for (_, racer) in &mut racers {
-            racer.turn(options.turn(TURN)).await?;
+            racer.turn(options.turn(TURN), in_flight).await?;
         }
     }
     let mut ours = 0.0;
@@ -168,7 +167,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
     }
     table.print();
     println!(
-        "\nPublishes of {BODY_BYTES} B a second, with {IN_FLIGHT} in flight over all connections."
+        "\nPublishes of {BODY_BYTES} B a second, with {in_flight} in flight over all connections."
     );
     if !options.alone {
         targets.ratio("synced: MQTT's best row against Redis's best", bests[0] / bests[2], 3.0);

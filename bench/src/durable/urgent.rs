@@ -1,7 +1,7 @@
 //! The `urgent` workload: bulk events come twice as fast as a subscriber handles them, and an urgent
 //! one comes now and then. A delay runs from before the publish until the subscriber gets to the event.
 
-use super::{BODY_BYTES, Reader, roomy_server};
+use super::{BODY_BYTES, Reader, mebibytes, roomy_server};
 use crate::engines::ours::TOPIC;
 use crate::moving::load::{PATIENCE, SEQUENCE, mark, plain_body};
 use crate::race::median;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use tidings_event::{AttributesBuf, Event};
 use tokio::time::{interval, sleep_until, timeout};
 
-const LENGTH: Duration = Duration::from_secs(4);
+const ALL_BULK_EVENTS: u64 = 400_000;
 /// At each tick, this many bulk events are published, and one urgent one.
 const TICK: Duration = Duration::from_millis(5);
 const BULK_EVENTS: usize = 500;
@@ -76,12 +76,12 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 }
 
 async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Result<()> {
-    let (count, mut table) =
-        (LENGTH.div_duration_f64(TICK) as usize, Table::new("median delay, ms"));
+    let count = (options.size_or(ALL_BULK_EVENTS) as usize).div_ceil(BULK_EVENTS);
+    let mut table = Table::new("median delay, ms");
     for (kind, receive_bytes) in
         [("durable", None), ("live", None), ("live, 128 KiB buffer", Some(128 << 10))]
     {
-        let mut medians = [Vec::new(), Vec::new()];
+        let (mut medians, mut peak_bytes) = ([Vec::new(), Vec::new()], 0);
         for _ in 0..3 {
             let (server, ticks) = (roomy_server(&options.tidings, Some(core))?, Ticks::default());
             let reader = if kind != "durable" {
@@ -96,10 +96,12 @@ async fn measure(options: &Options, core: u32, targets: &mut Targets) -> Result<
                 .iter_mut()
                 .zip(delays)
                 .for_each(|(medians, delays)| medians.push(median(delays)));
+            peak_bytes = peak_bytes.max(server.memory_bytes()?.1);
         }
         let [bulk_ms, urgent_ms] = medians.map(median);
         table.set(kind, "bulk", figures(bulk_ms));
         table.set(kind, "urgent", figures(urgent_ms));
+        table.set(kind, "MiB resident at the most", figures(mebibytes(peak_bytes)));
         targets.at_most(
             &format!("urgent, {kind}: delay against the bulk's"),
             urgent_ms / bulk_ms * 100.0,

@@ -116,11 +116,11 @@ impl Racer {
         }
     }
 
-    pub async fn delays(&mut self, length: Duration) -> Result<Vec<Duration>> {
+    pub async fn delays(&mut self, length: Duration, count: u64) -> Result<Vec<Duration>> {
         match self {
-            Self::Nats(load) => load.delays(length).await,
-            Self::Mqtt(load) => load.delays(length).await,
-            Self::WebSocket(load) => load.delays(length).await,
+            Self::Nats(load) => load.delays(length, count).await,
+            Self::Mqtt(load) => load.delays(length, count).await,
+            Self::WebSocket(load) => load.delays(length, count).await,
         }
     }
 }

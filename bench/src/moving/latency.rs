@@ -26,7 +26,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
     }
     for round in 0..=options.rounds() {
         for (_, racer, all) in &mut racers {
-            let delays = racer.delays(options.turn(TURN)).await?;
+            let delays = racer.delays(options.turn(TURN), options.size_or(1)).await?;
             all.extend(delays.into_iter().filter(|_| round > 0));
         }
     }

@@ -19,7 +19,6 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-/// The most events that the publishers together may be ahead of their slowest subscribers.
 pub const WINDOW_EVENTS: u64 = 8_192;
 pub const WRITE_EVENTS: u64 = 256;
 pub const READ_BUFFER_BYTES: usize = 128 << 10;
@@ -147,11 +146,18 @@ pub struct Shape {
     pub publishers: u64,
     pub subscribers: usize,
     pub write_events: u64,
+    /// The most that the publishers together may be ahead of their slowest subscribers.
+    pub window_events: u64,
 }
 
 impl Shape {
     pub const fn fan(subscribers: usize) -> Self {
-        Self { publishers: 1, subscribers, write_events: WRITE_EVENTS }
+        Self {
+            publishers: 1,
+            subscribers,
+            write_events: WRITE_EVENTS,
+            window_events: WINDOW_EVENTS,
+        }
     }
 }
 
@@ -165,7 +171,7 @@ struct Lane<P> {
 
 pub struct Load<P> {
     lanes: Vec<Lane<P>>,
-    write_events: u64,
+    shape: Shape,
     script: Rc<Script>,
     /// The publishers' copy of the bodies, into which they write sequence numbers.
     bodies: Vec<Vec<u8>>,
@@ -212,22 +218,24 @@ impl<P: Publisher + Subscriber> Load<P> {
             let publisher = timeout(PATIENCE, publisher).await??;
             lanes.push(Lane { publisher, topic, next: Cursor::default(), progress });
         }
-        let (bodies, write_events) = (script.bodies.clone(), shape.write_events);
-        Ok(Self { lanes, write_events, script, bodies, _subscribers: tasks, server, upstream })
+        let bodies = script.bodies.clone();
+        Ok(Self { lanes, shape, script, bodies, _subscribers: tasks, server, upstream })
     }
 
     fn published(&self) -> u64 {
         self.lanes.iter().map(|lane| lane.next.sequence).sum()
     }
 
-    /// Publishes an event each millisecond, and gives the time that each took to arrive.
-    pub async fn delays(&mut self, length: Duration) -> Result<Vec<Duration>> {
+    /// Publishes `count` events each millisecond, in a write each, and gives the times until the last arrived.
+    pub async fn delays(&mut self, length: Duration, count: u64) -> Result<Vec<Duration>> {
         let (lane, mut delays) = (&mut self.lanes[0], Vec::new());
         let mut ticks = tokio::time::interval(Duration::from_millis(1));
         for _ in 0..length.as_millis() {
             ticks.tick().await;
             let start = Instant::now();
-            lane.write(1, &mut self.bodies, &self.script).await?;
+            for _ in 0..count {
+                lane.write(1, &mut self.bodies, &self.script).await?;
+            }
             timeout(PATIENCE, lane.received(lane.next.sequence)).await??;
             delays.push(start.elapsed());
         }
@@ -264,8 +272,8 @@ impl<P: Publisher + Subscriber> Load<P> {
     }
 
     async fn publish(&mut self, length: Duration) -> Result<()> {
-        let (start, count) = (Instant::now(), self.write_events);
-        let window = (WINDOW_EVENTS / self.lanes.len() as u64).max(count);
+        let (start, count) = (Instant::now(), self.shape.write_events);
+        let window = (self.shape.window_events / self.lanes.len() as u64).max(count);
         while start.elapsed() < length {
             for lane in &mut self.lanes {
                 lane.received((lane.next.sequence + count).saturating_sub(window)).await?;

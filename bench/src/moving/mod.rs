@@ -25,12 +25,15 @@ use std::time::Duration;
 const TURN: Duration = Duration::from_millis(1200);
 
 struct Row {
-    name: &'static str,
+    name: String,
     shape: Shape,
     traffic: Traffic,
     entrants: &'static [Entrant],
     /// The least that the first entrant's rate should be against the best peer's.
     target: Option<f64>,
+    /// Tidings runs on its one core, and then on all, which it shares with the load. It starts a worker
+    /// thread for each.
+    compares_workers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -42,63 +45,65 @@ pub enum Traffic {
 }
 
 const OVER_NATS: &[Entrant] = &[Volatile(Nats), Persistent(Nats), Volatile(WebSocket), NatsServer];
-const SMALL: Row = Row {
-    name: "1 to 1, 128 B",
-    shape: Shape::fan(1),
-    traffic: Traffic::Plain(128),
-    entrants: OVER_NATS,
-    target: Some(2.0),
-};
-const ROWS: [Row; 6] = [
-    SMALL,
-    Row { name: "1 to 1, 1 KiB", traffic: Traffic::Plain(1024), target: Some(1.3), ..SMALL },
-    Row { name: "1 to 100, 128 B", shape: Shape::fan(100), ..SMALL },
-    Row {
-        name: "1 to 1 over MQTT",
-        entrants: &[Volatile(Mqtt), Persistent(Mqtt), Rumqttd, Mosquitto],
-        target: Some(5.0),
-        ..SMALL
-    },
-    Row {
-        name: "100,000 filters",
-        traffic: Traffic::Accounts(100_000),
-        // NATS has an event sent again for each filter that it matches.
-        entrants: &[Volatile(WebSocket), Persistent(WebSocket), Volatile(Nats), NatsServer],
-        target: Some(0.5),
-        ..SMALL
-    },
-    Row {
-        name: "10,000 connections",
-        shape: Shape { publishers: 5000, subscribers: 1, write_events: 1 },
-        entrants: &[Volatile(Nats), Persistent(Nats), NatsServer],
-        target: None,
-        ..SMALL
-    },
-];
-/// Tidings alone: on its one core, and then on all, which it shares with the load. It starts a worker
-/// thread for each.
-const WORKERS: Row = Row {
-    name: "8 pairs",
-    shape: Shape { publishers: 8, ..Shape::fan(1) },
-    entrants: &[Volatile(Nats), Persistent(Nats)],
-    target: None,
-    ..SMALL
-};
+
+/// A size is the subscribers of a row that has many, the filters of one that has those, and else the window.
+fn rows(options: &Options) -> [Row; 7] {
+    let pair = Shape { window_events: options.size_or(WINDOW_EVENTS), ..Shape::fan(1) };
+    let (fan, filters) = (options.size_or(100), options.size.unwrap_or(100_000));
+    let row = |name: &str| Row {
+        name: name.into(),
+        shape: pair,
+        traffic: Traffic::Plain(128),
+        entrants: OVER_NATS,
+        target: Some(2.0),
+        compares_workers: false,
+    };
+    [
+        row("1 to 1, 128 B"),
+        Row { traffic: Traffic::Plain(1024), target: Some(1.3), ..row("1 to 1, 1 KiB") },
+        Row { shape: Shape::fan(fan as usize), ..row(&format!("fan-out to {}", count(fan))) },
+        Row {
+            entrants: &[Volatile(Mqtt), Persistent(Mqtt), Rumqttd, Mosquitto],
+            target: Some(5.0),
+            ..row("1 to 1 over MQTT")
+        },
+        Row {
+            shape: Shape::fan(1),
+            traffic: Traffic::Accounts(filters),
+            // NATS has an event sent again for each filter that it matches.
+            entrants: &[Volatile(WebSocket), Persistent(WebSocket), Volatile(Nats), NatsServer],
+            target: Some(0.5),
+            ..row(&format!("{} filters", count(filters)))
+        },
+        Row {
+            shape: Shape { publishers: 5000, write_events: 1, ..pair },
+            entrants: &[Volatile(Nats), Persistent(Nats), NatsServer],
+            target: None,
+            ..row("10,000 connections")
+        },
+        Row {
+            shape: Shape { publishers: 8, ..pair },
+            entrants: &[Volatile(Nats), Persistent(Nats)],
+            target: None,
+            compares_workers: true,
+            ..row("8 pairs")
+        },
+    ]
+}
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## moving");
     process::run_load(async |core| {
-        for row in ROWS.iter().filter(|row| row.name.contains(&options.rows)) {
-            race(row, &[Some(core)], options, targets).await?;
+        for row in rows(options).iter().filter(|row| row.name.contains(&options.rows)) {
+            let cores = [Some(core), None];
+            race(row, if row.compares_workers { &cores } else { &cores[..1] }, options, targets)
+                .await?;
         }
-        match WORKERS.name.contains(&options.rows) {
-            true => race(&WORKERS, &[Some(core), None], options, targets).await,
-            false => Ok(()),
-        }
+        Ok(())
     })?;
     println!(
-        "\n{WRITE_EVENTS} events a write, or one with 10,000 connections, and at most {} ahead of the \
-         slowest subscribers. None was lost or out of order. 1 to 100 counts deliveries. The row with \
+        "\n{WRITE_EVENTS} events a write, or one with 10,000 connections, and usually at most {} ahead of \
+         the slowest subscribers. None was lost or out of order. Fan-out counts deliveries. The row with \
          filters counts events taken in, and there nats-server has no filter.",
         count(WINDOW_EVENTS)
     );
@@ -140,7 +145,7 @@ async fn race(
     let rates = |turns: &[Turn]| middle(turns, |turn| turn.events_per_second);
     let best = racers.iter().filter(|it| it.0.is_peer()).map(|it| rates(&it.3)).reduce(f64::max);
     // With many subscribers, each delivery counts as an event.
-    let (mut table, copies) = (Table::new(row.name), row.shape.subscribers as f64);
+    let (mut table, copies) = (Table::new(&row.name), row.shape.subscribers as f64);
     for (_, name, _, turns) in &racers {
         table.set(name, "per second", rate(rates(turns) * copies));
         best.iter().for_each(|best| table.set(name, "ratio", ratio(rates(turns) / best)));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tidings_event::{Event, Origin, Stamp, TopicPattern};
 use tidings_filter::Query;
 use tidings_matcher::{Index, Scratch};
-use tidings_pattern::limits::FORESEEN_MAX;
+use tidings_pattern::limits::{FORESEEN_MAX, KEYS_MAX};
 use tidings_pattern::{Composer, Options, Rule, Run};
 
 /// Its clock moves a microsecond with each event. Each firing is an answer.
@@ -30,8 +30,8 @@ impl Running {
         let Query::Pattern(pattern) = tidings_filter::parse_query(text)? else {
             bail!("`{text}` is no pattern")
         };
-        let rule =
-            Arc::new(Rule::new(pattern, Options::default()).map_err(|fault| anyhow!(fault))?);
+        let options = Options { max_keys: Some(KEYS_MAX), ..Options::default() };
+        let rule = Arc::new(Rule::new(pattern, options).map_err(|fault| anyhow!(fault))?);
         let (index, topic) = (Index::default(), TopicPattern::parse(TOPIC)?);
         index.change(|editor| {
             for (watch, filter) in rule.filters() {

@@ -26,7 +26,8 @@ pub fn child(pattern: &str, size: u32) -> Result<()> {
         answers.clear();
         running.answer(&bodies, &mut answers)?;
     }
-    ensure!(running.run.totals().keys == u64::from(size), "not all keys are armed");
+    let armed = running.run.totals().keys;
+    ensure!(armed == u64::from(size), "`{pattern}` met a limit at {} keys", count(armed));
     let grown_bytes = process::resident_bytes(std::process::id())? - before_bytes;
     println!("{}", (grown_bytes - events_bytes) as f64 / f64::from(size));
     Ok(())

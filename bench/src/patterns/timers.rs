@@ -30,7 +30,7 @@ fn now_us() -> Result<i64> {
 }
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
-    let size = options.size.map_or(1_000_000, u64::from);
+    let size = options.size_or(1_000_000);
     let mut table = Table::new(&format!("{} timers", count(size)));
     process::run_load(async |core| {
         for (name, is_live) in [("durable, recorded", false), ("live, received", true)] {

@@ -9,7 +9,7 @@ use crate::engines::ours::TOPIC;
 use crate::moving::load::{Load, Script, Shape, Turn};
 use crate::moving::{self, Traffic};
 use crate::race::median;
-use crate::report::{Table, Targets, figures, rate, ratio};
+use crate::report::{Table, Targets, count, figures, rate, ratio};
 use crate::server::Server;
 use crate::websocket::Connection;
 use anyhow::Result;
@@ -22,7 +22,7 @@ const HIDDEN: &str = r#""card":"4242424242424242","#;
 const OF_TENANT: &str = "tenant = $claims.tenant";
 
 struct Row {
-    name: &'static str,
+    name: String,
     subscribers: usize,
     open: Script,
     granted: Script,
@@ -30,18 +30,20 @@ struct Row {
     subscribe: Value,
 }
 
+/// A size is the subscribers of the row that has many, and the filters of the one that has those.
 fn rows(options: &Options) -> Result<Vec<Row>> {
     let mut body = format!(r#"{{"id":"sequence","tenant":"acme",{HIDDEN}"padding":""#).into_bytes();
     body.resize(BODY_BYTES - 2, b'x');
     body.extend_from_slice(br#""}"#);
     let plain = Script::unfiltered(vec![body]);
     let filtered = Script { filters: vec!["tenant = 'acme'".into()], ..plain.clone() };
-    let accounts = moving::script(Traffic::Accounts(100_000), options)?;
+    let (fan, filters) = (options.size_or(100), options.size.unwrap_or(100_000));
+    let accounts = moving::script(Traffic::Accounts(filters), options)?;
     let topic = || json!({"topic": TOPIC});
     let with = |filter: &str| json!({"topic": TOPIC, "where": filter});
     let own = || with("@publishertenant = $claims.tenant");
-    let row = |name| Row {
-        name,
+    let row = |name: &str| Row {
+        name: name.into(),
         subscribers: 1,
         open: plain.clone(),
         granted: plain.clone(),
@@ -50,7 +52,7 @@ fn rows(options: &Options) -> Result<Vec<Row>> {
     };
     Ok(vec![
         row("topics, 1 to 1"),
-        Row { subscribers: 100, ..row("topics, 1 to 100") },
+        Row { subscribers: fan as usize, ..row(&format!("topics, fan-out to {}", count(fan))) },
         Row { subscribe: own(), ..row("by the publisher's tenant") },
         Row {
             open: filtered.clone(),
@@ -67,7 +69,7 @@ fn rows(options: &Options) -> Result<Vec<Row>> {
             open: accounts.clone(),
             granted: accounts,
             subscribe: own(),
-            ..row("100,000 filters")
+            ..row(&format!("{} filters", count(filters)))
         },
         Row {
             open: filtered.clone(),
@@ -123,6 +125,7 @@ async fn race(row: &Row, channel: &str, options: &Options, core: u32) -> Result<
             "rate": 1_000_000_000,
             "bytes": "1TiB",
             "cpu": 1000,
+            "connections": 100_000,
             "subscriptions": 1_000_000,
             "filter_cost": 100_000_000,
         },

@@ -8,7 +8,7 @@ use super::costly::rich_body;
 use super::make_token;
 use super::noise::{NOISES, Noise, Noisy, OWN_TOPIC, QUIET_TOPIC};
 use crate::Options;
-use crate::durable::fill;
+use crate::durable::{fill, mebibytes};
 use crate::moving::load::{self, SEQUENCE, mark, plain_body};
 use crate::race::median;
 use crate::report::{Table, Targets, figures};
@@ -86,15 +86,17 @@ impl Quiet {
     }
 }
 
-/// One round's latencies, and the share of its core that the server used during the noise.
+/// One round's latencies, the share of its core that the server used during the noise, and its memory.
 struct Round {
     alone: [f64; 2],
     beside: [f64; 2],
     busy: f64,
+    peak_bytes: u64,
 }
 
 async fn round(
     noise: Noise,
+    connections: u64,
     costliest: &[String],
     channel: &str,
     options: &Options,
@@ -112,7 +114,7 @@ async fn round(
     }
     let mut quiet = Quiet::connect(&server, &token(QUIET_TOPIC, &[QUIET_TOPIC])?).await?;
     let token = token(OWN_TOPIC, &[OWN_TOPIC, QUIET_TOPIC])?;
-    let noisy = Noisy { address: server.address, token, costliest: costliest.into() };
+    let noisy = Noisy { address: server.address, token, connections, costliest: costliest.into() };
     let length = options.turn(TURN);
     let alone = quiet.latencies(length / 2).await?;
     let running = noisy.start(noise).await;
@@ -120,7 +122,7 @@ async fn round(
     let beside = quiet.latencies(length).await?;
     let busy = (server.cpu_time()? - before).div_duration_f64(start.elapsed());
     running.stop()?;
-    Ok(Round { alone, beside, busy })
+    Ok(Round { alone, beside, busy, peak_bytes: server.memory_bytes()?.1 })
 }
 
 pub async fn measure(
@@ -130,7 +132,8 @@ pub async fn measure(
     targets: &mut Targets,
 ) -> Result<()> {
     let mut table = Table::new("latency, µs");
-    for (name, noise) in NOISES {
+    for (name, noise, connections) in NOISES {
+        let connections = if connections == 0 { 0 } else { options.size_or(connections) };
         for (kind, channel) in [("persistent", "{}"), ("volatile", r#"{"template":"volatile"}"#)] {
             let (name, mut rounds) = (format!("{name}, {kind}"), Vec::new());
             if !name.contains(&options.rows) {
@@ -138,21 +141,21 @@ pub async fn measure(
             }
             for _ in 0..options.rounds.unwrap_or(3) {
                 rounds.push(
-                    round(noise, costliest, channel, options, core).await.context(name.clone())?,
+                    round(noise, connections, costliest, channel, options, core)
+                        .await
+                        .context(name.clone())?,
                 );
             }
+            table.set(&name, "connections", connections);
+            let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of));
             for (at, rank) in ["median", "p99"].into_iter().enumerate() {
-                let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of));
                 table.set(&name, &format!("{rank} alone"), figures(middle(&|it| it.alone[at])));
                 table.set(&name, &format!("{rank} beside"), figures(middle(&|it| it.beside[at])));
                 let growth = middle(&|it| it.beside[at] / it.alone[at]);
                 targets.at_most(&format!("neighbours, {name}: {rank}"), growth, 2.0, "x");
             }
-            table.set(
-                &name,
-                "server busy, %",
-                figures(median(rounds.iter().map(|it| it.busy * 100.0))),
-            );
+            table.set(&name, "server busy, %", figures(middle(&|it| it.busy * 100.0)));
+            table.set(&name, "MiB at the most", figures(middle(&|it| mebibytes(it.peak_bytes))));
         }
     }
     table.print();

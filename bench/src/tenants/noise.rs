@@ -32,21 +32,23 @@ pub enum Noise {
     Replays,
 }
 
-pub const NOISES: [(&str, Noise); 8] = [
-    ("a flood on 8 WebSockets", Noise::WebSockets),
-    ("a flood on 64 HTTP connections", Noise::Requests),
-    ("batches of 100,000", Noise::LargeBatches),
-    ("costliest filters, and a flood for them", Noise::CostlyFilters),
-    ("costliest filters, on the other's topic", Noise::CostlyFiltersOnOthers),
-    ("1,000 subscriptions to the other's topic", Noise::WideSubscriptions),
-    ("compiling regular expressions", Noise::Compiling),
-    ("16 replays that match nothing", Noise::Replays),
+/// Each with the connections that usually make it. Those with none use up a quota of subscriptions.
+pub const NOISES: [(&str, Noise, u64); 8] = [
+    ("a flood on WebSockets", Noise::WebSockets, 8),
+    ("a flood of HTTP requests", Noise::Requests, 64),
+    ("batches of 100,000", Noise::LargeBatches, 2),
+    ("costliest filters, and a flood for them", Noise::CostlyFilters, 8),
+    ("costliest filters, on the other's topic", Noise::CostlyFiltersOnOthers, 0),
+    ("1,000 subscriptions to the other's topic", Noise::WideSubscriptions, 0),
+    ("compiling regular expressions", Noise::Compiling, 16),
+    ("replays that match nothing", Noise::Replays, 16),
 ];
 
 #[derive(Debug, Clone)]
 pub struct Noisy {
     pub address: SocketAddr,
     pub token: String,
+    pub connections: u64,
     /// Filters that use up its quotas.
     pub costliest: Vec<String>,
 }
@@ -119,32 +121,32 @@ impl Noisy {
             )
         };
         match noise {
-            Noise::WebSockets => self.flood(8, 256, || plain_body(128)).await,
-            Noise::LargeBatches => self.flood(2, 100_000, || plain_body(128)).await,
-            Noise::CostlyFilters => self.flood(8, 64, rich_body).await,
+            Noise::WebSockets => self.flood(256, || plain_body(128)).await,
+            Noise::LargeBatches => self.flood(100_000, || plain_body(128)).await,
+            Noise::CostlyFilters => self.flood(64, rich_body).await,
             Noise::CostlyFiltersOnOthers | Noise::WideSubscriptions => std::future::pending().await,
             Noise::Requests => {
                 let head = head(&format!("POST /v1/events/{OWN_TOPIC}"));
                 let request =
                     [format!("{head}Content-Length: 128\r\n\r\n").as_bytes(), &plain_body(128)]
                         .concat();
-                self.ask(64, &request.repeat(16)).await
+                self.ask(&request.repeat(16)).await
             }
             Noise::Compiling => {
                 let query = "where=a+MATCHES+'%5Cw%7B40%7D'&follow=false";
                 let head = head(&format!("GET /v1/events?topic={OWN_TOPIC}&{query}"));
-                self.ask(16, format!("{head}\r\n").as_bytes()).await
+                self.ask(format!("{head}\r\n").as_bytes()).await
             }
             Noise::Replays => {
                 let query = "where=padding+CONTAINS+'z'&start=earliest&follow=false";
                 let head = head(&format!("GET /v1/events?topic={OWN_TOPIC}&{query}"));
-                self.ask(16, format!("{head}\r\n").as_bytes()).await
+                self.ask(format!("{head}\r\n").as_bytes()).await
             }
         }
     }
 
-    async fn flood(&self, connections: usize, events: usize, body: fn() -> Vec<u8>) -> Result<()> {
-        let each = (0..connections).map(async |_| -> Result<()> {
+    async fn flood(&self, events: usize, body: fn() -> Vec<u8>) -> Result<()> {
+        let each = (0..self.connections).map(async |_| -> Result<()> {
             let mut connection = self.open().await?;
             (0..events).for_each(|_| connection.push_event(Event::new(OWN_TOPIC, &body())));
             connection.publish();
@@ -155,8 +157,8 @@ impl Noisy {
         try_join_all(each).await.map(drop)
     }
 
-    async fn ask(&self, connections: usize, requests: &[u8]) -> Result<()> {
-        let each = (0..connections).map(async |_| -> Result<()> {
+    async fn ask(&self, requests: &[u8]) -> Result<()> {
+        let each = (0..self.connections).map(async |_| -> Result<()> {
             loop {
                 repeat(load::connect(self.address).await?, requests).await;
             }

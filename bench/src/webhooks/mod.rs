@@ -122,7 +122,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
             ));
         }
     }
-    let (events, mut peer) = (options.size.map_or(EVENTS, u64::from), Vec::new());
+    let (events, mut peer) = (options.size_or(EVENTS), Vec::new());
     for _ in 0..=options.rounds() {
         for (_, server, turns) in &mut senders {
             turns.push(turn(server, &tally, events).await?);

@@ -81,8 +81,7 @@ async fn rows(options: &Options, core: u32, targets: &mut Targets) -> Result<()>
         "<order>sequence{}</order>",
         r#"<item sku="a1">padding</item>"#.repeat(BODY_BYTES / 32)
     );
-    let (mut table, events) =
-        (Table::new("requests a second"), options.size.map_or(EVENTS, u64::from));
+    let (mut table, events) = (Table::new("requests a second"), options.size_or(EVENTS));
     for (format, body) in [("JSON", plain_body(BODY_BYTES)), ("XML", xml.into())] {
         let mut turns = KINDS.map(|_| Vec::new());
         for _ in 0..=options.rounds() {
