@@ -160,7 +160,7 @@ impl Churner<'_> {
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## churn");
-    let size = options.size.unwrap_or(SIZE);
+    let size = options.size_or(SIZE);
     let accounts = Accounts::new(size);
     let (facts, events) = accounts.events();
     let mut series = accounts.subscriptions();

@@ -145,8 +145,8 @@ impl Options {
         }
     }
 
-    fn size_or(&self, usual: u64) -> u64 {
-        self.size.map_or(usual, u64::from)
+    fn size_or<T: From<u32>>(&self, usual: T) -> T {
+        self.size.map_or(usual, T::from)
     }
 
     fn sizes(&self, usual: &[u32]) -> Vec<u32> {

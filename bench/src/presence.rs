@@ -183,7 +183,7 @@ async fn fan_out(options: &Options, core: u32, targets: &mut Targets) -> Result<
 fn memory(options: &Options, targets: &mut Targets) -> Result<()> {
     let (server, all, start) = (
         Server::tidings(&options.tidings, None)?,
-        options.size.unwrap_or(PEOPLE) as usize,
+        options.size_or(PEOPLE) as usize,
         Instant::now(),
     );
     let for_all = |work: &(dyn Fn(usize) -> Result<()> + Sync)| {

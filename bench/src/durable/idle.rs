@@ -43,7 +43,7 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
 }
 
 async fn measure(options: &Options, targets: &mut Targets) -> Result<()> {
-    let size = options.size.unwrap_or(1_000_000);
+    let size = options.size_or(1_000_000);
     let accounts = Accounts::new(size);
     let (facts, mut bodies) = accounts.events();
     let subscriptions: Vec<_> = accounts.subscriptions().take(size as usize).collect();

@@ -65,7 +65,7 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
         (Mosquitto, false, 0.0),
         (NatsServer, false, 0.0),
     ];
-    let (size, mut table) = (options.size.unwrap_or(CONNECTIONS), Table::new("server"));
+    let (size, mut table) = (options.size_or(CONNECTIONS), Table::new("server"));
     process::run_load(async |core| {
         for (entrant, is_http, most) in
             rows.into_iter().filter(|row| !options.alone || !row.0.is_peer())

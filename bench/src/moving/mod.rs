@@ -49,7 +49,7 @@ const OVER_NATS: &[Entrant] = &[Volatile(Nats), Persistent(Nats), Volatile(WebSo
 /// A size is the subscribers of a row that has many, the filters of one that has those, and else the window.
 fn rows(options: &Options) -> [Row; 7] {
     let pair = Shape { window_events: options.size_or(WINDOW_EVENTS), ..Shape::fan(1) };
-    let (fan, filters) = (options.size_or(100), options.size.unwrap_or(100_000));
+    let (fan, filters) = (options.size_or(100_u32), options.size_or(100_000));
     let row = |name: &str| Row {
         name: name.into(),
         shape: pair,
@@ -95,9 +95,7 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## moving");
     process::run_load(async |core| {
         for row in rows(options).iter().filter(|row| row.name.contains(&options.rows)) {
-            let cores = [Some(core), None];
-            race(row, if row.compares_workers { &cores } else { &cores[..1] }, options, targets)
-                .await?;
+            race(row, core, options, targets).await?;
         }
         Ok(())
     })?;
@@ -110,13 +108,9 @@ pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     Ok(())
 }
 
-/// Each entrant runs once for each of `cores`, where `None` is all of them.
-async fn race(
-    row: &Row,
-    cores: &[Option<u32>],
-    options: &Options,
-    targets: &mut Targets,
-) -> Result<()> {
+async fn race(row: &Row, core: u32, options: &Options, targets: &mut Targets) -> Result<()> {
+    // `None` is all of them.
+    let cores = if row.compares_workers { vec![Some(core), None] } else { vec![Some(core)] };
     let (script, mut racers) = (script(row.traffic, options)?, Vec::new());
     let entrants = &row.entrants[..if options.alone { 1 } else { row.entrants.len() }];
     // A process may not have the open files for more than one crowd.

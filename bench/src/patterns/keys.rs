@@ -34,7 +34,7 @@ pub fn child(pattern: &str, size: u32) -> Result<()> {
 }
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
-    let size = options.size.unwrap_or(1_000_000);
+    let size = options.size_or(1_000_000_u32);
     let (mut table, mut most) = (Table::new(&format!("{} armed keys", count(size))), 0.0_f64);
     for (form, pattern) in [
         ("WITHOUT", unpaid("1h")),

@@ -26,7 +26,7 @@ const SETS: [(&str, Option<&str>); 2] =
 
 pub fn run(options: &Options, targets: &mut Targets) -> Result<()> {
     println!("\n## real");
-    let size = options.size.unwrap_or(SIZE);
+    let size = options.size_or(SIZE);
     let [mut shape, mut rates, mut ratios] =
         ["data", "events/s", "Tidings against"].map(Table::new);
     for (set, member) in SETS {

@@ -37,7 +37,7 @@ fn rows(options: &Options) -> Result<Vec<Row>> {
     body.extend_from_slice(br#""}"#);
     let plain = Script::unfiltered(vec![body]);
     let filtered = Script { filters: vec!["tenant = 'acme'".into()], ..plain.clone() };
-    let (fan, filters) = (options.size_or(100), options.size.unwrap_or(100_000));
+    let (fan, filters) = (options.size_or(100_u32), options.size_or(100_000));
     let accounts = moving::script(Traffic::Accounts(filters), options)?;
     let topic = || json!({"topic": TOPIC});
     let with = |filter: &str| json!({"topic": TOPIC, "where": filter});
