@@ -65,7 +65,7 @@ class Site(ExitStack):
         node.start()
 
     def pause(self, node, meanwhile):
-        node.process.send_signal(signal.SIGSTOP)
+        node.pause()
         meanwhile()
         node.process.send_signal(signal.SIGCONT)
 
@@ -249,11 +249,11 @@ def test_a_node_that_wakes_up_to_digests_that_another_has_filled_leaves_them_who
 
     publish_and_wait_until_held(0, 1)
     due = time.monotonic() + 8
-    b.process.send_signal(signal.SIGSTOP)
+    b.pause()
     wait_for(lambda: cluster.status(a), lambda it: it["a"]["shards"] == 256)
     publish_and_wait_until_held(1, 5)
     # So they are due and still open when `b` wakes, and have more than it remembers.
-    a.process.send_signal(signal.SIGSTOP)
+    a.pause()
     time.sleep(max(0, due - time.monotonic()))
     b.process.send_signal(signal.SIGCONT)
     time.sleep(0.5)
@@ -272,7 +272,7 @@ def test_a_node_that_wakes_up_to_digests_that_another_has_filled_leaves_them_who
 def test_a_writer_that_wakes_up_cannot_write_under_its_old_lease(cluster, postgres):
     a, b = cluster.grow(2)
     early = a.websocket()
-    a.process.send_signal(signal.SIGSTOP)
+    a.pause()
     # It finds this waiting, and takes it before it can know.
     early.socket.send(json.dumps({"op": "publish", "ref": 1, "topic": "t", "data": "late"}))
     wait_for(lambda: list(cluster.status(b)) == ["b"])

@@ -116,7 +116,7 @@ def test_partitions_move_from_a_paused_node_which_then_cannot_write_to_them(clus
     assert postgres.sql(leases, cluster.url) == "2"
     early = b.websocket()
     b.publish("t", large(0))
-    b.process.send_signal(signal.SIGSTOP)
+    b.pause()
     early.socket.send(json.dumps({"op": "publish", "ref": 1, "topic": "t", "data": large(2)}))
     wait_for(lambda: postgres.sql(leases, cluster.url) == "1")
     a.publish("t", large(1))

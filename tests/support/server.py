@@ -157,6 +157,11 @@ class Server:
         self.process.kill()
         self._wait_for_exit(-signal.SIGKILL)
 
+    def pause(self) -> None:
+        """Its threads run on for a while after the signal, so this waits until all have stopped."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
     def restart(self, ending: str = "stop") -> None:
         """Ends it by `stop` or by `kill`, and starts it again."""
         {"stop": self.stop, "kill": self.kill}[ending]()
